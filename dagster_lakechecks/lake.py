@@ -361,8 +361,8 @@ class Lake:
     def upkeep(
         self,
         *,
-        keep: timedelta = timedelta(days=30),
-        grace: timedelta = timedelta(days=1),
+        keep: timedelta | None = None,
+        grace: timedelta | None = None,
         max_deleted: float = 0.2,
         author: str | None = None,
         message: str | None = None,
@@ -370,7 +370,8 @@ class Lake:
     ) -> UpkeepReport:
         """Compact, expire snapshots older than `keep`, and delete files unused for `grace`.
 
-        The stamps of expired snapshots stay in the history.
+        They default to the lake's stored `expire_older_than` and `delete_older_than`, and else to
+        30 days and 1 day. The stamps of expired snapshots stay in the history.
         """
         return upkeep.upkeep(
             self._database,

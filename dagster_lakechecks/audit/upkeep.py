@@ -55,8 +55,8 @@ def upkeep(
     database: Database,
     gate: GateOptions,
     *,
-    keep: timedelta = timedelta(days=30),
-    grace: timedelta = timedelta(days=1),
+    keep: timedelta | None = None,
+    grace: timedelta | None = None,
     max_deleted: float = 0.2,
     author: str | None = None,
     message: str | None = None,
@@ -66,6 +66,8 @@ def upkeep(
 
     A file is rewritten once `max_deleted` is the share of its rows that have been deleted.
     """
+    keep = timedelta(days=30) if keep is None else keep
+    grace = timedelta(days=1) if grace is None else grace
     require_valid(keep, grace, max_deleted)
     gate = replace(gate, require_metadata=())  # it is demanded of loads, and this is none
 
@@ -87,7 +89,7 @@ def upkeep(
 
 def require_valid(keep: object, grace: object, max_deleted: object) -> None:
     for name, age in {"keep": keep, "grace": grace}.items():
-        if not isinstance(age, timedelta) or age < timedelta(0):
+        if age is not None and (not isinstance(age, timedelta) or age < timedelta(0)):
             raise ConfigError(f"{name}={age!r} is not valid. Give a timedelta of 0 or more.")
     if not isinstance(max_deleted, int | float) or not 0 <= max_deleted <= 1:
         raise ConfigError(f"max_deleted={max_deleted!r} is not valid. Give a share from 0 to 1.")
