@@ -16,7 +16,7 @@ class Finding:
 
     snapshot_id: int
     verdict: Verdict
-    about: Literal["check", "stamp", "digest", "files", "commit"]
+    about: Literal["check", "stamp", "digest", "files", "bounds", "commit"]
     subject: str | None = None
     """The check or the table."""
     note: str | None = None
@@ -37,7 +37,7 @@ class Verification:
 
     @property
     def problems(self) -> tuple[Finding, ...]:
-        """Where the lake contradicts a stamp, or has lost data."""
+        """Where the lake contradicts a stamp, has lost data, or hides some from its readers."""
         return tuple(f for f in self.findings if f.verdict in ("differs", "damaged"))
 
     @property

@@ -10,9 +10,9 @@ from typing import Literal
 import duckdb
 
 from dagster_lakechecks.audit.timeline import Timeline
-from dagster_lakechecks.catalog import attach, syntax
+from dagster_lakechecks.catalog import attach, planner, syntax
 from dagster_lakechecks.catalog.database import Database, Session
-from dagster_lakechecks.catalog.quoting import identifier, literal
+from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.checking.inspection import read_book
 from dagster_lakechecks.model.names import fold
@@ -22,7 +22,7 @@ from dagster_lakechecks.rulebook.namespace import Namespace
 RulesOf = Literal["then", "today"]
 
 # With these on, DuckDB answers from the statistics in the catalog and may never open a file.
-_TRUSTING_OPTIMIZERS = "filter_pushdown,join_filter_pushdown,statistics_propagation"
+_TRUSTING_OPTIMIZERS = ("filter_pushdown", "join_filter_pushdown")
 
 
 class Past:
@@ -64,7 +64,7 @@ class Past:
         database = self.at(snapshot_id)
         if self._session is None:
             session = Session(database, database.cursor())
-            session.execute(f"SET disabled_optimizers = {literal(_TRUSTING_OPTIMIZERS)}")
+            planner.disable_optimizers(session.connection, *_TRUSTING_OPTIMIZERS)
             session.begin()
             self._session = session
         try:

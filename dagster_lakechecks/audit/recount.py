@@ -15,6 +15,7 @@ from dagster_lakechecks.audit.findings import Finding, Verdict
 from dagster_lakechecks.audit.past import Past, why_unrepeatable
 from dagster_lakechecks.audit.timeline import Timeline
 from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.catalog.deletion_vectors import WHY_UNRELIABLE, unreliable_tables
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.checking.digest import DIGEST_PREFIX, table_digest
 from dagster_lakechecks.checking.trees import depends_on_row_order
@@ -42,6 +43,7 @@ class Recount:
         self._explain, self._engine = database.explain, database.engine
         self._damaged: set[TableName] = set()
         self._count = cache(self._count_rows)
+        self._unreliable = cache(lambda: unreliable_tables(database, snapshot_id))
 
     def of_stamp(self, timeline: Timeline, commit: Snapshot, stamp: Stamp) -> Iterator[Finding]:
         try:
@@ -81,7 +83,7 @@ class Recount:
                 return finding
         except _Unreadable as error:
             return replace(finding, verdict="damaged", note=f"The table can't be read: {error}")
-        return replace(finding, verdict="differs", note="Its rows are not those that were stamped.")
+        return self._differs(finding, [table], "Its rows are not those that were stamped.")
 
     def _of_check(self, result: CheckResult, entry: Entry | None, engine: str | None) -> Finding:
         finding = Finding(self._id, "verified", "check", result.name, stamped=result.n_fail)
@@ -110,15 +112,21 @@ class Recount:
             counts = f"{result.n_fail:,} failing rows, and the view returns {finding.counted:,}"
             if depends_on_row_order(entry.reading.tree):
                 return said("unverifiable", f"The stamp says {counts}, but row order can do that.")
-            return said("differs", f"The stamp says {counts}.{other_engine}")
+            note = f"The stamp says {counts}.{other_engine}"
+            return self._differs(finding, entry.reading.tables, note)
         if n_rows != result.n_checked:
             rows = f"{result.n_checked:,} rows were checked, and {entry.owner} has {n_rows:,}"
-            return said("differs", f"The stamp says {rows}.")
+            return self._differs(finding, entry.reading.tables, f"The stamp says {rows}.")
         if other_rule:
             return said("unverifiable", f"Its count holds, but not its fingerprint.{other_engine}")
         if not self._damaged.isdisjoint(entry.reading.tables):
             return said("unverifiable", "Its count holds, but on files that have changed.")
         return finding
+
+    def _differs(self, finding: Finding, tables: Collection[TableName], note: str) -> Finding:
+        if self._unreliable().isdisjoint(tables):
+            return replace(finding, verdict="differs", note=note)
+        return replace(finding, verdict="unverifiable", note=f"{note} But {WHY_UNRELIABLE}.")
 
     def _count_rows(self, relation: TableName) -> int:
         return int(self._ask(lambda s: s.value(f"SELECT count(*) FROM {s.table(relation)}")))

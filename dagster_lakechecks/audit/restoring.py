@@ -8,6 +8,7 @@ from dagster_lakechecks.audit.history import commits_of
 from dagster_lakechecks.audit.past import Past, why_unrepeatable
 from dagster_lakechecks.audit.timeline import Timeline
 from dagster_lakechecks.catalog.database import Database
+from dagster_lakechecks.catalog.deletion_vectors import WHY_UNRELIABLE, unreliable_tables
 from dagster_lakechecks.catalog.quoting import qualified
 from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.checking import inspection
@@ -38,6 +39,11 @@ def restore(
     name = _name_at(timeline, table, snapshot_id)
     if name is None:
         raise ConfigError(f"There was no table {table} at snapshot {snapshot_id}. Choose another.")
+    if name in unreliable_tables(database, snapshot_id):
+        raise ConfigError(
+            f"{table} can't be restored to snapshot {snapshot_id}: {WHY_UNRELIABLE}. To take its "
+            "rows all the same, write a Query with AT (VERSION => …)."
+        )
     not_null: tuple[str, ...] = ()
     if timeline.id_at(table, timeline.latest) is None:
         with past.at(snapshot_id).session() as session:

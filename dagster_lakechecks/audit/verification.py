@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import duckdb
+
 from dagster_lakechecks.audit import claims
 from dagster_lakechecks.audit.archive import ARCHIVE_TABLE
 from dagster_lakechecks.audit.files import Files
@@ -12,7 +14,7 @@ from dagster_lakechecks.audit.history import commits_of, outcome_of
 from dagster_lakechecks.audit.past import Past
 from dagster_lakechecks.audit.recount import Recount
 from dagster_lakechecks.audit.timeline import Progress, Timeline
-from dagster_lakechecks.catalog import snapshots
+from dagster_lakechecks.catalog import bounds, snapshots
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.model.errors import LakeChecksError
@@ -44,9 +46,31 @@ def verify(
         today = snapshots.table_ids(database, timeline.latest)
         unseen = {name for name in today if table in (None, name) and str(name) not in reported}
         findings += Recount(past, files, timeline.latest).of_files(unseen)
+        damaged = {finding.subject for finding in findings if finding.about == "files"}
+        for name, table_id in today.items():
+            if table in (None, name) and str(name) not in damaged:
+                findings += _of_bounds(database, timeline.latest, name, table_id)
     finally:
         past.end_session()
     return Verification(tuple(sorted(findings, key=lambda finding: finding.snapshot_id)))
+
+
+def _of_bounds(database: Database, at: int, table: TableName, table_id: int) -> Iterator[Finding]:
+    columns = [
+        column for column in bounds.read(database, [table_id]).values() if not column.is_blank
+    ]
+    try:
+        wrong = bounds.contradicted(database, columns, rows="all")
+    except duckdb.Error as error:
+        note = f"The table can't be read: {database.explain(error)}"
+    else:
+        note = (
+            f"The catalog's bounds of {', '.join(repr(column.name) for column in wrong)} leave out "
+            "values that it holds or held, so other clients can miss rows. Upkeep mends them."
+        )
+        if not wrong:
+            return
+    yield Finding(at, "damaged", "bounds", str(table), note)
 
 
 def _of_commit(timeline: Timeline, past: Past, files: Files, commit: Snapshot) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ from typing import Any
 
 import duckdb
 
-from dagster_lakechecks.catalog import attach
+from dagster_lakechecks.catalog import attach, planner
 from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.catalog.locks import Lock
 from dagster_lakechecks.catalog.quoting import identifier, literal, qualified
@@ -53,6 +53,7 @@ class Database:
         """False where no message may quote a row's values."""
         try:
             self._root: duckdb.DuckDBPyConnection | None = attach.connect(config)
+            planner.make_sound(self._root, config)
         except (duckdb.Error, OSError) as error:
             cause = " ".join(redact(str(error), config).partition("\n\nLINE ")[0].split())
         else:
@@ -116,20 +117,34 @@ class Database:
 
         `{schema}` stands before each table's name. SQLite gives every value as text.
         """
+        return self.metadata(self._native(sql, "postgres_query"))
+
+    def change_metadata(self, statements: Sequence[str]) -> None:
+        """Run statements that are written as for `native_metadata`, all of them or none."""
+        # DuckDB has no function that only executes in SQLite, and a query must give a column.
+        ending = " RETURNING 1" if self.config.backend == "sqlite" else ""
+        with self.cursor() as cursor:
+            cursor.execute("BEGIN")
+            for statement in statements:
+                cursor.execute(self._native(statement + ending, "postgres_execute")).fetchall()
+            cursor.execute("COMMIT")
+
+    def _native(self, sql: str, postgres_function: str) -> str:
         backend = self.config.backend
         if backend == "duckdb":
-            return self.metadata(sql.replace("{schema}", self.metadata_table("") + "."))
+            return sql.replace("{schema}", self.metadata_table("") + ".")
         schema = attach.metadata_schema(self.config)
         sql = sql.replace("{schema}", f"{identifier(schema)}." if schema else "")
-        database = literal(attach.metadata_database(self.config))
-        return self.metadata(f"FROM {backend}_query({database}, {literal(sql)})")
+        function = postgres_function if backend == "postgres" else "sqlite_query"
+        return f"FROM {function}({literal(attach.metadata_database(self.config))}, {literal(sql)})"
 
     @cached_property
     def engine(self) -> str:
         """What besides the data and the rule decides a count."""
         given = {name.lower(): value for name, value in self.config.settings.items()}
         settings = [f"{n}={given[n]}" for n in _SETTINGS_THAT_CHANGE_COUNTS if n in given]
-        return " ".join([f"duckdb {duckdb.__version__}", *settings])
+        # No load may build on a count that was stamped while a table's bounds were trusted.
+        return " ".join([f"duckdb {duckdb.__version__}", "bounds=ignored", *settings])
 
     def explain(self, error: BaseException, *, show_values: bool = True) -> str:
         """DuckDB's message with no secret, no SQL of a commit, and row values only if allowed."""

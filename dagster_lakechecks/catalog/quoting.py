@@ -41,6 +41,11 @@ def identifiers(names: Iterable[str]) -> str:
     return ", ".join(map(identifier, names))
 
 
+def listed_ids(ids: Iterable[int]) -> str:
+    """For `IN (…)`, which takes no empty list."""
+    return ", ".join(f"{id_:d}" for id_ in ids) or "NULL"
+
+
 def qualified(alias: str, table: TableName) -> str:
     """The three-part name, which no temporary table or registered frame can shadow."""
     return ".".join(map(identifier, (alias, table.schema, table.name)))

@@ -11,6 +11,7 @@ from functools import cache
 
 import duckdb
 
+from dagster_lakechecks.catalog import row_counts
 from dagster_lakechecks.catalog.database import Session, is_outage
 from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.checking import load_rules
@@ -66,9 +67,7 @@ class Evaluation:
         self._chain = Chain(session.database, load.base_snapshot)
         self._scans = Scans(session)
         self._counter = Counter(self._scans, load, self._chain)
-        self._count_table = cache(
-            lambda t: session.value(f"SELECT count(*) FROM {session.table(t)}")
-        )
+        self._table_rows = cache(self._count_table)
 
     def result(self, entry: Entry, terms: Terms, set_aside: Mapping[str, str] = {}) -> CheckResult:
         """`set_aside` has a SELECT of the quarantined rows for each check that has some."""
@@ -148,12 +147,16 @@ class Evaluation:
             )
         return replace(result, n_checked=self._table_rows(entry.owner))
 
-    def _table_rows(self, table: TableName | None) -> int | None:
+    def _count_table(self, table: TableName | None) -> int | None:
         if table not in self._namespace.tables:
             return None
         change = self._load.changes.get(table)
-        known = change.n_rows if change and not self._load.why_full else None
-        return int(self._count_table(table) if known is None else known)
+        if self._load.is_write and not self._load.why_full:
+            if change is None:
+                return row_counts.count_rows(self._session.database, self._chain.table_ids[table])
+            if change.n_rows is not None:
+                return change.n_rows
+        return int(self._session.value(f"SELECT count(*) FROM {self._session.table(table)}"))
 
     def _figure(self, entry: Entry, n_shown: int) -> float | None:
         rule, owner = entry.record.rule, entry.owner

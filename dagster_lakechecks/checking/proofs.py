@@ -104,6 +104,8 @@ def _differ(keys: _Keys) -> bool:
     if packing := keys.packing():
         query = f"SELECT bit_count({packing.bitmap()}) = count(*) FROM {keys.relation}"
         return bool(keys.session.value(query))
+    if keys.session.value("SELECT current_setting('default_collation')"):
+        return False  # under a collation, equal keys can have different hashes
     hashes = f"SELECT hash({', '.join(keys.names)}) AS h FROM {keys.relation}"
     repeats = f"SELECT 1 FROM ({hashes}) QUALIFY h = lag(h) OVER (ORDER BY h) LIMIT 1"
     return not keys.session.execute(repeats)

@@ -1,8 +1,4 @@
-"""Reading the lake's tables without the two statistics that DuckLake gets wrong.
-
-A file's `contains_nan` is that of its last row group alone, so a filter on a float column can skip
-a NaN. And `min` and `max` can give a value that was inlined and deleted in one transaction.
-"""
+"""Reading the lake's tables so that no filter on a float skips a file. See docs/statistics.md."""
 
 from __future__ import annotations
 
@@ -13,6 +9,7 @@ import duckdb
 
 from dagster_lakechecks.catalog import syntax
 from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.catalog.float_files import has_floats, past_statistics
 from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.checking import trees
@@ -42,7 +39,12 @@ class Scans:
         return self.describe(self.session.table(table))
 
     def rows(self, table: TableName, condition: str = "true") -> str:
-        replaced = ", ".join(filter(None, map(_without_statistics, self.columns(table))))
+        floats = [column for column in self.columns(table) if has_floats(column.type)]
+        replaced = ", ".join(
+            f"{past_statistics(name, column.type)} AS {name}"
+            for column in floats
+            for name in [identifier(column.name)]
+        )
         star = f"* REPLACE ({replaced})" if replaced else "*"
         return f"SELECT {star} FROM {self.session.table(table)} WHERE {condition}"
 
@@ -65,16 +67,13 @@ class Scans:
         return itself
 
     def _at_risk(self, reading: Reading) -> dict[TableName, str]:
-        named, has_extreme = _uses(reading)
+        named = _named_columns(reading)
         at_risk = {}
         for table in reading.tables:
             if reading.lookups.get(table) is not True:
                 continue
-            columns = {fold(column.name): column for column in self.columns(table)}
-            floats = {name for name, column in columns.items() if _without_statistics(column)}
-            if has_extreme and "rowid" not in columns:
-                at_risk[table] = self.rows(table, "rowid IS NOT NULL")
-            elif floats and (named is None or floats & named):
+            floats = {fold(c.name) for c in self.columns(table) if has_floats(c.type)}
+            if floats and (named is None or floats & named):
                 at_risk[table] = self.rows(table)
         return at_risk
 
@@ -92,10 +91,9 @@ def _over_numbered_ctes(reading: Reading, tables: tuple[TableName, ...]) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _uses(reading: Reading) -> tuple[set[str] | None, bool]:
-    """The column names in a query (None if it can reach others), and if it has a min or max."""
+def _named_columns(reading: Reading) -> set[str] | None:
+    """None where the query can reach columns that it does not name."""
     nodes = list(syntax.walk(reading.tree))
-    has_extreme = any(node.get("function_name") in ("min", "max") for node in nodes)
     if any(
         node.get("columns")
         or node.get("rename_list")
@@ -105,16 +103,6 @@ def _uses(reading: Reading) -> tuple[set[str] | None, bool]:
         or node.get("subquery_type") in ("ANY", "SCALAR")
         for node in nodes
     ):
-        return None, has_extreme
+        return None
     lists = (node.get(key, ()) for node in nodes for key in ("column_names", "using_columns"))
-    return {fold(name) for names in lists for name in names}, has_extreme
-
-
-def _without_statistics(column: Column) -> str | None:
-    """The same values, through an expression that no filter is pushed past."""
-    name = identifier(column.name)
-    if column.type in ("FLOAT", "DOUBLE"):
-        return f"{name} * CAST(1 AS FLOAT) AS {name}"
-    if column.type.startswith("STRUCT") and ("FLOAT" in column.type or "DOUBLE" in column.type):
-        return f"list_transform([{name}], lambda item: item)[1] AS {name}"
-    return None
+    return {fold(name) for names in lists for name in names}

@@ -20,7 +20,7 @@ def has_landed(session: Session, base_snapshot: int, table: TableName, load_id: 
     return bool(
         session.execute(
             f"SELECT 1 FROM {session.table(LOADS_TABLE)} WHERE table_schema = ? "
-            "AND table_name = ? AND load_id = ? AND base_snapshot >= ? LIMIT 1",
+            "AND table_name = ? AND load_id = ? COLLATE C AND base_snapshot >= ? LIMIT 1",
             [*table.folded, load_id, since],
         )
     )

@@ -9,6 +9,7 @@ from typing import Any
 
 import tenacity
 
+from dagster_lakechecks.catalog import statistics
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim
 from dagster_lakechecks.checking.inspection import read_book
@@ -32,7 +33,9 @@ def load(
     database: Database, gate: GateOptions, options: CommitOptions, writes: Sequence[Write]
 ) -> Commit:
     """Stage the sources without the lock, and commit them together."""
-    require_complete(gate, options)
+    require_complete(database, gate, options)
+    if any(write.is_query for write in writes):
+        statistics.mend_for_sql(database)
     with ExitStack() as batches:
         steps: list[Write] = []
         for write in writes:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from dagster_lakechecks.catalog import snapshots, undo
+from dagster_lakechecks.catalog import bounds, snapshots, statistics, stored_options, undo
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim, Lock
 from dagster_lakechecks.catalog.quoting import require_storable
@@ -103,10 +103,20 @@ class Passage:
         if watched is not None and before and before.next_snapshot is not None:
             committing.require_undisturbed(self._database, attempt.base, watched)
         rebase = watched is not None
+        changed_ids = self._changed_ids(ids)
+        earlier_bounds = bounds.read(self._database, changed_ids)
         snapshot_id = committing.commit(attempt.session, stamp, options, before, rebase)
         if snapshot_id is None:
             return Commit(attempt.base, report, False, writes)
+        statistics.mend_after_commit(self._database, earlier_bounds, changed_ids)
         return Commit(snapshot_id, report, True, writes)
+
+    def _changed_ids(self, ids: Mapping[TableName, int]) -> set[int] | None:
+        """None for any table. One that is new has no id until it is committed."""
+        tables = {self._compacts} if self._compacts else self._attempt.written
+        if self._attempt.why_everything or not tables <= ids.keys():
+            return None
+        return {ids[table] for table in tables}
 
     def _remember(self, ids: Mapping[TableName, int]) -> undo.Before | None:
         if self._database.config.backend != "postgres":
@@ -179,18 +189,19 @@ def open_passage(
 
     `compacts` names a table whose files the steps rearrange.
     """
-    require_complete(gate, options)
     lock = database.new_lock()
     if run_id := (options.dagster or {}).get("run_id"):
         purpose += f" in run {run_id[:8]}"
     with ExitStack() as held, ExitStack() as sessions:
+        require_complete(database, gate, options)
         with database.translating_errors(purpose):
             held.enter_context(lock.hold(purpose, claim))
+            stored_options.stop_inlining(database)
             passage = Passage(database, gate, options, lock, claim, sessions, compacts)
         yield passage
 
 
-def require_complete(gate: GateOptions, options: CommitOptions) -> None:
+def require_complete(database: Database, gate: GateOptions, options: CommitOptions) -> None:
     require_storable(options.author, "The commit's author", ConfigError)
     require_storable(options.message, "The commit's message", ConfigError)
     given = {"author": options.author, "message": options.message, **options.metadata}
@@ -199,3 +210,10 @@ def require_complete(gate: GateOptions, options: CommitOptions) -> None:
             f"This lake requires {' and '.join(missing)} on every commit, so nothing was written. "
             f"Give metadata={{{missing[0]!r}: …}}."
         )
+    if not (options.message or "").strip():
+        with database.translating_errors("read the lake's options"):
+            required = stored_options.lake_option(database, "require_commit_message")
+        if required == "true":
+            raise ConfigError(
+                "This lake has require_commit_message set, so nothing was written. Give message=…."
+            )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import duckdb
 
 from dagster_lakechecks import writing
-from dagster_lakechecks.catalog import snapshots
+from dagster_lakechecks.catalog import deletion_vectors, snapshots
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.quoting import qualified
 from dagster_lakechecks.catalog.tables import Column, describe, list_tables
@@ -121,6 +121,7 @@ def find_rows(
             snapshot = snapshots.latest_snapshot_id(database)
         else:
             snapshots.read_snapshot(database, snapshot)  # it says so if that one has expired
+            deletion_vectors.warn_if_unreliable(database, snapshot, table)
         source = f"{qualified(database.alias, table)} AT (VERSION => {snapshot:d})"
         try:
             columns = describe(session, f"(FROM {source})")

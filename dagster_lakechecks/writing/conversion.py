@@ -16,6 +16,7 @@ from dagster_lakechecks.writing.sqltypes import (
     element_name,
     entries,
     field,
+    map_leaves,
 )
 
 _TEXT = {"varchar", "json", "enum"}
@@ -52,6 +53,16 @@ def convert(value: str, source: Type, target: Type) -> str:
             f"ELSE {value} END"
         )
     return _cast(value, source, target) if _related(source, target, True) else _null(target)
+
+
+def unsigned_zeros(value: str, type_: Type) -> str:
+    """-0.0 as 0.0. Parquet's writer gives all the zeros of a page the sign of the first."""
+    return map_leaves(value, type_, dict.fromkeys(FLOATS, lambda number: f"({number} + 0)"))
+
+
+def without_collations(value: str, type_: Type) -> str:
+    """A lake's column has none, and DuckDB keeps one through any cast."""
+    return map_leaves(value, type_, {"varchar": lambda text: f"decode(encode({text}))"})
 
 
 def changed(value: str, source: Type, target: Type, *, spelled: bool = False) -> str | None:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.catalog.float_files import past_statistics
 from dagster_lakechecks.catalog.quoting import identifier, identifiers
 from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.writing.conversion import unsigned_zeros
 from dagster_lakechecks.writing.layout import find_column
 from dagster_lakechecks.writing.messages import count_of, example, names
 from dagster_lakechecks.writing.schema import Load, Plan
@@ -52,7 +54,7 @@ def key_predicate(session: Session, key: Sequence[Column], rows: str) -> str:
         if not type_.children and type_.kind not in FLOATS:  # statistics leave NaN out
             bounds = session.bind(f"(SELECT [min({name}), max({name})] FROM {rows})")
             conditions.append(f"{name} >= {bounds}[1] AND {name} <= {bounds}[2]")
-    listed = identifiers(column.name for column in key)
+    listed = ", ".join(past_statistics(identifier(column.name), column.type) for column in key)
     return f"({' AND '.join(conditions)} AND ({listed}) IN (SELECT {listed} FROM {rows}))"
 
 
@@ -66,11 +68,15 @@ def completed(
         f"given.{name}"
         if fold(column.name) in plan.transfers
         else f"CASE WHEN held.{identifier(listed[0])} IS NULL THEN given.{name} "
-        f"ELSE held.{name} END AS {name}"
+        f"ELSE {unsigned_zeros(f'held.{name}', load.type_of(column))} END AS {name}"
         for column in columns
         for name in [identifier(column.name)]
     )
-    same_key = " AND ".join(f"given.{name} = held.{name}" for name in map(identifier, listed))
+    same_key = " AND ".join(
+        f"given.{name} = {past_statistics(f'held.{name}', column.type)}"
+        for column in key
+        for name in [identifier(column.name)]
+    )
     copy, n_rows = session.keep(
         f"SELECT {values} FROM {rows} AS given LEFT JOIN {matched} AS held ON {same_key}", "merged"
     )

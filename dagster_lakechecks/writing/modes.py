@@ -13,6 +13,7 @@ from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.writing import ddl, merging
 from dagster_lakechecks.writing.batch import Batch
+from dagster_lakechecks.writing.layout import read_layout
 from dagster_lakechecks.writing.messages import count_of, example, log, names, progress
 from dagster_lakechecks.writing.schema import Load, Plan, plan_schema
 from dagster_lakechecks.writing.slices import partition_keys, partition_predicate, subject_sql
@@ -119,11 +120,19 @@ def apply(session: Session, prepared: Prepared) -> int:
 
 def _prove(load: Load, plan: Plan) -> tuple[Column, ...]:
     """Refuse values that would change, and keys that can't be merged. Gives the key."""
-    require_faithful(load.session, load.table, load.batch, plan.transfers.values(), load.options)
+    transfers, folders = plan.transfers.values(), _folder_columns(load)
+    require_faithful(load.session, load.table, load.batch, transfers, load.options, folders)
     key = merging.key_columns(load, plan)
     if key:
         merging.require_sound_keys(load, key, _projection(load, plan, key))
     return key
+
+
+def _folder_columns(load: Load) -> set[str]:
+    if load.options.partition_by is not None or load.existing is None:
+        return set(map(fold, load.options.partition_by or ()))
+    keys = read_layout(load.session, load.table).partitioning
+    return {key.column for key in keys if key.transform == "identity"}
 
 
 def _needs_copy(load: Load, plan: Plan) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import duckdb
 
 from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.catalog.float_files import past_statistics
 from dagster_lakechecks.catalog.quoting import identifier, literal, require_storable
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import ConfigError
@@ -85,7 +86,8 @@ def _subject(session: Session, table: TableName, columns: Sequence[Column], key:
     description = f"{key!r} of {table}"
     for column in columns:
         if fold(column.name) == fold(key):
-            return _Subject(identifier(column.name), Type.parse(session, column.type), description)
+            sql = past_statistics(identifier(column.name), column.type)
+            return _Subject(sql, Type.parse(session, column.type), description)
     row = ", ".join(f"CAST(NULL AS {c.type}) AS {identifier(c.name)}" for c in columns)
     try:
         sql = f"({duckdb.SQLExpression(key)})"
@@ -101,6 +103,7 @@ def _subject(session: Session, table: TableName, columns: Sequence[Column], key:
     try:
         describe(session, f"(SELECT {sql})")
     except duckdb.BinderException:
+        sql = past_statistics(sql, result.type)
         return _Subject(sql, Type.parse(session, result.type), description)
     raise ConfigError(
         f"The partition key {key!r} reads no column of {table}, so it would take every row or "

@@ -100,3 +100,21 @@ def any_leaf(value: str, type_: Type, conditions: Mapping[str, Callable[[str], s
         elements, element = entries(value, type_)
         return any_element(elements, lambda name: any_leaf(name, element, conditions))
     return conditions[type_.kind](value) if type_.kind in conditions else None
+
+
+def map_leaves(value: str, type_: Type, changes: Mapping[str, Callable[[str], str]]) -> str:
+    """SQL for a value in which each part, nested ones too, has the change of its kind."""
+    if not any(part.kind in changes for part in type_.walk()):
+        return value
+    if type_.kind == "struct":
+        fields = ", ".join(
+            f"{identifier(name)} := {map_leaves(field(value, name), child, changes)}"
+            for name, child in type_.children
+        )
+        return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({fields}) END"
+    if not type_.children:
+        return changes[type_.kind](value)
+    elements, element = entries(value, type_)
+    name = element_name(elements)
+    mapped = f"list_transform({elements}, lambda {name}: {map_leaves(name, element, changes)})"
+    return mapped if type_.kind == "list" else f"map_from_entries({mapped})"

@@ -16,7 +16,12 @@ from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.writing import arrow_types
 from dagster_lakechecks.writing.batch import Batch
-from dagster_lakechecks.writing.conversion import changed, convert
+from dagster_lakechecks.writing.conversion import (
+    changed,
+    convert,
+    unsigned_zeros,
+    without_collations,
+)
 from dagster_lakechecks.writing.messages import Unfit, count_of, names, progress
 from dagster_lakechecks.writing.sources import Stream, open_stream, require_names
 from dagster_lakechecks.writing.sqltypes import Type
@@ -105,7 +110,12 @@ def _select(session: Session, query: Query, table: TableName, guard: Guard | Non
     sql = f"(\n{text.decode()}\n)"
     columns = [Column(*row[:2]) for row in session.execute(f"DESCRIBE {sql}", query.parameters)]
     require_names([column.name for column in columns], table)
-    select = f"SELECT * FROM {sql}"
+    values = ", ".join(
+        f"{without_collations(unsigned_zeros(name, type_), type_)} AS {name}"
+        for column in columns
+        for name, type_ in [(identifier(column.name), Type.parse(session, column.type))]
+    )
+    select = f"SELECT {values} FROM {sql}"
     return guard(select, columns) if guard else select
 
 
@@ -139,6 +149,8 @@ def _register(session: Session, view: str, chunk: pa.Table, types: Sequence[str]
     plain = [f"c{index}" for index in range(len(arrays))]
     session.connection.register(view, pa.table(arrays, names=plain))
     values = [f"CAST({c} AS {t})" for c, t in zip(plain, types, strict=True)] if types else plain
+    given = session.connection.sql(f"SELECT {', '.join(values)} FROM {view}").types
+    values = list(map(unsigned_zeros, values, map(Type.of, given)))
     listed = zip(values, map(identifier, chunk.column_names), strict=True)
     return f"SELECT {', '.join(f'{value} AS {name}' for value, name in listed)} FROM {view}"
 

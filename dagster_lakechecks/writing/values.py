@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
@@ -95,12 +95,16 @@ def require_faithful(
     batch: Batch,
     transfers: Iterable[Transfer],
     options: WriteOptions,
+    folders: Collection[str],
 ) -> None:
-    """Prove in one scan that each value of the batch will read back equal."""
+    """Prove in one scan that each value of the batch will read back equal.
+
+    `folders` are the folded names of the columns whose values name a partition's folder.
+    """
     risks = [
         (transfer, *risk)
         for transfer in transfers
-        for risk in (*_risks(transfer), *_risks_as_key(session, transfer, options))
+        for risk in (*_risks(transfer), *_risks_as_key(session, transfer, options, folders))
     ]
     counts = batch.count(session, batch.relation, [condition for _, condition, _, _ in risks])
     for (transfer, condition, problem, advice), n in zip(risks, counts, strict=True):
@@ -127,23 +131,28 @@ def _risks(transfer: Transfer) -> Iterator[tuple[str, str, str]]:
 
 
 def _risks_as_key(
-    session: Session, transfer: Transfer, options: WriteOptions
+    session: Session, transfer: Transfer, options: WriteOptions, folders: Collection[str]
 ) -> Iterator[tuple[str, str, str]]:
     """DuckLake pastes the whole of a key into its own SQL, and a partition's value into a path."""
     if not any(part.kind in ("varchar", "json", "blob") for part in transfer.target.walk()):
         return
     text = f"CAST({transfer.converted} AS VARCHAR)"
-    names_folder = fold(transfer.name) in map(fold, options.partition_by or ())
+    names_folder = fold(transfer.name) in folders
     if names_folder or fold(transfer.name) in map(fold, options.key):
         yield (
             f"contains({text}, chr(0)) OR regexp_matches({text}, {literal(PLACEHOLDER_PATTERN)})",
             "with a NUL character or a placeholder of DuckLake's, like {SNAPSHOT_ID}",
             "DuckLake can't look rows up by such a value. Spell it another way.",
         )
-    if names_folder and "://" not in (session.database.config.data_location or ""):
+    if names_folder and _is_on_a_disk(session):
         room = _BYTES_IN_FOLDER_NAME - len(f"{quote(transfer.name, safe='')}=")
         yield (
             f"strlen(url_encode({text})) > {room}",
             "too long for the name of a partition's folder",
             "Shorten them, or partition by another column.",
         )
+
+
+def _is_on_a_disk(session: Session) -> bool:
+    folder = session.value("SELECT data_path FROM ducklake_settings(?)", [session.alias])
+    return "://" not in folder.removeprefix("file://")

@@ -1,0 +1,44 @@
+"""Old snapshots that the stored option `write_deletion_vectors` has made unreliable.
+
+A vector has no history. A second delete from a file replaces the first one's vector, and the rows
+of the first then show again in the snapshots between the two.
+"""
+
+from __future__ import annotations
+
+import logging
+
+from dagster_lakechecks.catalog import snapshots
+from dagster_lakechecks.catalog.database import Database
+from dagster_lakechecks.model.names import TableName
+
+log = logging.getLogger(__name__)
+
+WHY_UNRELIABLE = "with write_deletion_vectors, deleted rows can show again in old snapshots"
+
+
+def unreliable_tables(database: Database, snapshot_id: int) -> set[TableName]:
+    """Those with a file that has a later vector, and may have had one by this snapshot."""
+    rows = database.native_metadata(
+        "SELECT f.table_id, min(f.begin_snapshot) AS written FROM {schema}ducklake_delete_file d "
+        "JOIN {schema}ducklake_data_file f USING (data_file_id) WHERE d.format = 'puffin' "
+        f"AND f.begin_snapshot < {snapshot_id:d} AND d.begin_snapshot > {snapshot_id:d} "
+        "GROUP BY f.table_id"
+    )
+    unreliable = set()
+    for table_id, written in ((int(id_), int(at)) for id_, at in rows):
+        since = snapshots.read_snapshots(database, written + 1, snapshot_id)
+        made = (change for commit in since for change in (commit.changes_made or "").split(","))
+        if len(since) < snapshot_id - written or f"deleted_from_table:{table_id}" in made:
+            unreliable.add(table_id)
+    ids = snapshots.table_ids(database, snapshot_id) if unreliable else {}
+    return {table for table, id_ in ids.items() if id_ in unreliable}
+
+
+def warn_if_unreliable(
+    database: Database, snapshot_id: int, table: TableName | None = None
+) -> None:
+    """Before a read of one table, or of any, at an old snapshot."""
+    for name in unreliable_tables(database, snapshot_id):
+        if table in (None, name):
+            log.warning("%s may be wrong at snapshot %d: %s.", name, snapshot_id, WHY_UNRELIABLE)

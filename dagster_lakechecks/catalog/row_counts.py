@@ -1,0 +1,57 @@
+"""How many rows a table has at the latest snapshot, by the catalog alone.
+
+DuckDB knows that too, but only through an optimizer that we turn off, and would open every file.
+"""
+
+from __future__ import annotations
+
+from dagster_lakechecks.catalog import attach
+from dagster_lakechecks.catalog.database import Database
+from dagster_lakechecks.catalog.quoting import identifier, literal
+
+
+def count_rows(database: Database, table_id: int) -> int:
+    files = "{schema}ducklake_data_file"
+    live = f"f.table_id = {table_id:d} AND f.end_snapshot IS NULL"
+    inlined_deletes = f"ducklake_inlined_delete_{table_id:d}"
+    (counts,) = database.native_metadata(
+        f"SELECT (SELECT coalesce(sum(record_count), 0) FROM {files} f WHERE {live}) AS written, "
+        "(SELECT coalesce(sum(delete_count), 0) FROM {schema}ducklake_delete_file d "
+        f"JOIN {files} f USING (data_file_id) WHERE {live} AND d.end_snapshot IS NULL) AS deleted, "
+        f"(SELECT count(*) FROM {_table_named(database, inlined_deletes)}) AS inlines_deletes, "
+        f"(SELECT count(*) FROM {_inlined_tables(table_id)}) AS inlines_rows"
+    )
+    written, deleted, inlines_deletes, inlines_rows = map(int, counts)
+    if inlines_deletes:
+        ((n_rows,),) = database.native_metadata(
+            f"SELECT count(*) AS n FROM {{schema}}{inlined_deletes} d "
+            f"JOIN {files} f ON f.data_file_id = d.file_id WHERE {live}"
+        )
+        deleted += int(n_rows)
+    return written - deleted + (count_inlined_rows(database, table_id) if inlines_rows else 0)
+
+
+def count_inlined_rows(database: Database, table_id: int) -> int:
+    """The rows that other clients keep in the catalog, and not in files."""
+    counts = " UNION ALL ".join(
+        f"SELECT count(*) AS n FROM {{schema}}{identifier(name)} WHERE end_snapshot IS NULL"
+        for (name,) in database.native_metadata(
+            f"SELECT DISTINCT table_name FROM {_inlined_tables(table_id)}"
+        )
+    )
+    return sum(int(n) for (n,) in database.native_metadata(counts)) if counts else 0
+
+
+def _inlined_tables(table_id: int) -> str:
+    return f"{{schema}}ducklake_inlined_data_tables WHERE table_id = {table_id:d}"
+
+
+def _table_named(database: Database, name: str) -> str:
+    """What follows FROM to find one of the catalog's own tables, which is made on first need."""
+    config = database.config
+    schema, catalog = attach.metadata_schema(config), attach.metadata_database(config)
+    return {
+        "sqlite": "sqlite_master WHERE name",
+        "postgres": f"pg_tables WHERE schemaname = {literal(schema)} AND tablename",
+        "duckdb": f"duckdb_tables() WHERE database_name = {literal(catalog)} AND table_name",
+    }[config.backend] + f" = {literal(name)}"
