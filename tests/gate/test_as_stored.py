@@ -118,7 +118,7 @@ def test_deletion_vectors_raise_no_false_alarm_and_restore_no_deleted_row(lake, 
     outside(lake, "CALL lake.set_option('write_deletion_vectors', true)")
     whole = lake.write("t", table(n=range(9)), checks=rules.unique("n")).snapshot_id
     for n in (1, 2):
-        lake.write("t", table(n=pa.nulls(0, pa.int64())), partition={"n": n})
+        lake.write("t", table(n=pa.nulls(0, pa.int64())), partition={"n": n}, scope="table")
     assert [f.verdict for f in lake.verify()] == ["verified", "unverifiable", "verified"]
 
     lake.sql("FROM t", snapshot=whole + 1)

@@ -57,14 +57,3 @@ IN_FULL = {
     "constant_key": "SELECT true AS few, count(*) FROM orders GROUP BY ALL HAVING count(*) < 9",
     "outer_aggregate": "SELECT (SELECT max(o.amount)) FROM orders o",
 }
-
-
-def create_all(connection):
-    connection.execute("BEGIN; CREATE SCHEMA IF NOT EXISTS checks")
-    connection.execute(
-        "CREATE VIEW big_orders AS SELECT id, amount, day FROM orders WHERE amount > 5"
-    )
-    connection.execute("CREATE MACRO too_big(x) AS x > 6")
-    for name, sql in {**IN_PARTS, **IN_FULL}.items():
-        connection.execute(f"CREATE VIEW checks.{name} AS {sql}")
-    connection.execute("COMMIT")
