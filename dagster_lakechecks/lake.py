@@ -36,8 +36,8 @@ from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.checking import inspection
 from dagster_lakechecks.checking.inspection import Selection, Slice
 from dagster_lakechecks.checking.scans import Scans
-from dagster_lakechecks.gate import loading, rule_changes
-from dagster_lakechecks.gate.staging import Write
+from dagster_lakechecks.gate import loading, relations, rule_changes
+from dagster_lakechecks.gate.staging import Write, require_reading_slice
 from dagster_lakechecks.gate.transaction import Transaction, open_transaction
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableLike, TableName
@@ -53,7 +53,9 @@ from dagster_lakechecks.model.result import Commit, Report
 from dagster_lakechecks.model.rule import Check, Rule
 from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.model.validation import as_names, require_choice, require_count
+from dagster_lakechecks.rulebook import effects
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
+from dagster_lakechecks.rulebook.namespace import Namespace
 
 
 class Lake:
@@ -269,27 +271,29 @@ class Lake:
         with self._database.translating_errors(f"read the failing rows of {name}"):
             database = self._at(snapshot)
             select = self._under(rules, snapshot, Selection(names=[name]))
-            (entry,) = select(inspection.read_book(database))
+            book = inspection.read_book(database)
+            (entry,) = select(book)
             if entry.record.unsupported and not entry.stored:
                 raise ConfigError(f"{entry.name}: {entry.record.unsupported}")
             if entry.sql is None:
                 raise ConfigError(f"{entry.name} is about loads, so it has no failing rows.")
+            effects.require_reading(entry.sql, book.namespace, f"The check {entry.name}")
             session = Session(database, database.cursor())
             use_schema(session.connection, session.alias, "main")
-            return session.connection.sql(Scans(session).view(entry))
+            relation = session.connection.sql(Scans(session).view(entry))
+            return relations.for_reading(relation, book.namespace)
 
     def sql(
         self, query: str, parameters: Parameters = None, *, snapshot: int | datetime | None = None
     ) -> duckdb.DuckDBPyRelation:
         """A SELECT over the lake. To change rows with SQL, use `transaction`."""
         with self._database.translating_errors("run the query"):
-            connection = self._at(snapshot).user_connection()
-            if {s.type for s in connection.extract_statements(query)} - _READING:
-                raise ConfigError(
-                    "Lake.sql only reads. Change rows inside `with lake.transaction() as tx` by "
-                    "tx.sql, or use lake.connection() to go round the gate."
-                )
-            return connection.sql(query, params=parameters)
+            database = self._at(snapshot)
+            with database.session() as session:
+                namespace = Namespace.read(session, session.begin(), ())
+            relations.require_query(query, namespace, "Lake.sql")
+            relation = database.user_connection().sql(query, params=parameters)
+            return relations.for_reading(relation, namespace)
 
     def connection(self) -> duckdb.DuckDBPyConnection:
         """A plain DuckDB connection with the lake current. Its writes are not gated."""
@@ -412,14 +416,12 @@ class Lake:
         return self._database.at(snapshots.resolve(self._database, snapshot))
 
 
-_READING = {duckdb.StatementType.SELECT, duckdb.StatementType.EXPLAIN}
-
-
 def slice_of(table: TableName | None, partition: Partition) -> Slice:
     if table is None:
         raise ConfigError("A partition is a slice of one table. Give `table` too.")
 
     def predicate(session: Session) -> str:
+        require_reading_slice(table, partition, inspection.read_book(session.database).namespace)
         columns = describe(session, session.table(table))
         return writing.partition_predicate(session, table, columns, partition)
 

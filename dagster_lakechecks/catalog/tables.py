@@ -30,6 +30,21 @@ def list_tables(session: Session) -> set[TableName]:
     return {TableName(*row) for row in rows}
 
 
+def definitions(session: Session) -> tuple[dict[TableName, int], dict[TableName, int]]:
+    """The tables and the views, each with a number that changes when its definition does."""
+    tables, views = (
+        {
+            TableName(schema, name): version
+            for schema, name, version in session.execute(
+                f"SELECT schema_name, {kind}_name, {kind}_oid FROM duckdb_{kind}s() "
+                f"WHERE database_name = {literal(session.alias)}"
+            )
+        }
+        for kind in ("table", "view")
+    )
+    return tables, views
+
+
 def describe(session: Session, relation: str) -> tuple[Column, ...]:
     """The columns of a quoted table name, or of a query in parentheses."""
     return tuple(

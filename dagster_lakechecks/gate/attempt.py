@@ -10,7 +10,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from dagster_lakechecks import writing
-from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.catalog.database import Parameters, Session
 from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.checking.change import Batches, Load
 from dagster_lakechecks.gate import load_ids, quarantine, statements
@@ -20,10 +20,11 @@ from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions, WriteOptions
 from dagster_lakechecks.model.policy import exceeds
 from dagster_lakechecks.model.result import TableWrite
-from dagster_lakechecks.rulebook import editing
+from dagster_lakechecks.rulebook import editing, effects
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.rulebook.records import RULES_TABLE
+from dagster_lakechecks.writing import alterations
 
 
 class Attempt:
@@ -37,7 +38,9 @@ class Attempt:
         """The time spent on the checks' behalf so far."""
         with self.timed():
             self.book = Rulebook.committed(session, self.base)
+        self._committed_tables = self.book.namespace.tables
         self.writes: list[TableWrite] = []
+        """Under the tables' present names. A name that was dropped or renamed has a write too."""
         self.write_options: dict[TableName, list[WriteOptions]] = {}
         self.edited: set[str] = set()
         """The folded names of the checks that were asked for, stored or changed."""
@@ -54,7 +57,7 @@ class Attempt:
 
     @property
     def written(self) -> set[TableName]:
-        """Every table that has changed, the library's own too."""
+        """Every table that has changed, the library's own too. Some may be gone."""
         return set(self._trackers)
 
     @property
@@ -122,6 +125,8 @@ class Attempt:
     ) -> None:
         if quarantine.table_for(table) not in self.book.namespace.tables:
             raise ConfigError(f"No row of {table} has been quarantined.")
+        for sql in (*(fix.values() if isinstance(fix, Mapping) else ()), where):
+            effects.require_reading(str(sql), self.book.namespace, "A `fix` or a `where`")
         query = quarantine.take_back(self.session, table, fix, where)
         self._changed_aside(quarantine.table_for(table))
         self.write(table, writing.stage_query(self.session, query, table), options)
@@ -129,23 +134,18 @@ class Attempt:
         del self._batches[table]
         self.writes[-1] = replace(self.writes[-1], mode="retry")
 
-    def sql(self, sql: str, parameters: object) -> pa.Table:
-        session = self.session
-        schemas = (session.database.config.schema, "main")
-        targets = statements.written_tables(sql, self.book.namespace, schemas)
-        with session.users_names():
-            result = session.connection.execute(sql, parameters).to_arrow_table()
-        if targets is None:
+    def sql(self, sql: str, parameters: Parameters) -> pa.Table:
+        effect = statements.run(self.session, self.book.namespace, sql, parameters)
+        for table, new_name in effect.gone.items():
+            self._give_up_name(table, new_name)
+        for table, n_rows in effect.written.items():
+            self._changed_by_sql(table, n_rows)
+        if effect.redefined:
             self._require_no_shadow()
             self.why_everything = "a SQL statement may have changed any table"
-            self.book = Rulebook.read(session, self.base)
-        for table in targets or ():
-            n_rows = result[0][0].as_py() if result.column_names == ["Count"] else len(result)
-            self._tracker(table).lose_track(f"a SQL statement changed {table}")
-            self.writes.append(TableWrite(table, "sql", n_rows))
-        if RULES_TABLE in (targets or ()):
-            self.book = Rulebook.read(session, self.base)
-        return result
+        if effect.redefined or RULES_TABLE in effect.written:
+            self.book = Rulebook.read(self.session, self.base)
+        return effect.result
 
     def edit_rules(self, edit: Callable[[Rulebook], Rulebook]) -> list[tuple[Entry, str]]:
         """Store an edit of the book. Gives the rules that did not bind, and why."""
@@ -154,6 +154,9 @@ class Attempt:
             return []
         unbound = editing.store(self.session, self.book, wanted)
         self.edited |= {key for key, entry in wanted.entries.items() if not entry.stored}
+        for entry in wanted:
+            if not entry.stored:
+                alterations.note_altered(self.session, entry.view)
         self.rules_changed = True
         self._changed_aside(RULES_TABLE)
         self.book = Rulebook.read(self.session, self.base)
@@ -171,6 +174,7 @@ class Attempt:
     ) -> quarantine.Split | None:
         table = prepared.table
         own = [e for e in entries if e.owner == table and e.record.policy.action == "quarantine"]
+        own = [e for e in own if not effects.writers(e.sql or "", self.book.namespace)]
         if not own or options.action or self.options.action:
             return None
         split = quarantine.split(self.session, self.book.namespace, prepared, own)
@@ -188,6 +192,23 @@ class Attempt:
         quarantine.store(self.session, self.book.namespace, table, split.bad, run_id)
         self._changed_aside(quarantine.table_for(table))
         return split
+
+    def _changed_by_sql(self, table: TableName, n_rows: int) -> None:
+        self._tracker(table).lose_track(f"a SQL statement changed {table}")
+        self.writes.append(TableWrite(table, "sql", n_rows))
+
+    def _give_up_name(self, table: TableName, new_name: TableName | None) -> None:
+        """The writes so far follow their table to its new name, or are dropped with it."""
+        self._trackers.pop(table, None)
+        options = self.write_options.pop(table, [])
+        if new_name:
+            self.write_options[new_name] = options
+            self.writes = [
+                replace(w, table=new_name) if w.table == table else w for w in self.writes
+            ]
+        self.writes = [write for write in self.writes if write.table != table]
+        if table in self._committed_tables:
+            self._changed_by_sql(table, 0)
 
     def _changed_aside(self, table: TableName) -> None:
         """A check may read the library's own tables too."""

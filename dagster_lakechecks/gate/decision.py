@@ -134,12 +134,12 @@ def _unvalidated(attempt: Attempt, report: Report, options: GateOptions) -> list
     entries = [attempt.book[name] for name in applied]
     refusals = []
     for table in attempt.loaded:
+        if table not in attempt.book.namespace.tables:
+            continue  # it was dropped
         each = attempt.write_options.get(table, ())
         required = options.require_checks or any(option.require_checks for option in each)
         if required and not any(table == e.owner or table in e.reading.tables for e in entries):
             refusals.append(f"No check applied to {table}, and require_checks is set. Add a rule.")
-    if attempt.why_everything and options.require_checks and not applied:
-        refusals.append("No check applied, and require_checks is set. Add a rule.")
     return refusals
 
 

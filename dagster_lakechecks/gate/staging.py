@@ -12,16 +12,19 @@ from dagster_lakechecks import writing
 from dagster_lakechecks.catalog import snapshots
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.tables import describe
+from dagster_lakechecks.checking.inspection import read_book
 from dagster_lakechecks.gate import committing
 from dagster_lakechecks.gate.attempt import Attempt
 from dagster_lakechecks.gate.fail_fast import FailFast
 from dagster_lakechecks.model.errors import CommitConflict, ConfigError
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, INTERNAL_SCHEMA, TableName, fold
 from dagster_lakechecks.model.options import GateOptions, WriteOptions
-from dagster_lakechecks.model.source import Query
+from dagster_lakechecks.model.source import Partition, Query
+from dagster_lakechecks.rulebook import effects
 from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.rulebook.namespace import Namespace
 from dagster_lakechecks.rulebook.reading import Reading, read
+from dagster_lakechecks.writing.slices import partition_keys
 
 _WORTH_A_PRECHECK = 100_000
 
@@ -55,7 +58,14 @@ class Write:
             return None
         return read(self.source.sql, namespace, (database.config.schema, "main"))
 
+    def require_reading(self, namespace: Namespace) -> None:
+        if isinstance(self.source, Query):
+            effects.require_reading(self.source.sql, namespace, f"The Query for {self.table}")
+        if self.options.partition is not None:
+            require_reading_slice(self.table, self.options.partition, namespace)
+
     def __call__(self, attempt: Attempt) -> None:
+        self.require_reading(attempt.book.namespace)
         batch = self.batch
         if isinstance(self.source, Query) and (batch is None or self._is_stale(attempt)):
             batch = writing.stage_query(attempt.session, self.source, self.table)
@@ -81,6 +91,8 @@ def staged(database: Database, gate: GateOptions, write: Write) -> Iterator[Writ
     table = write.table
     with database.translating_errors(f"read the rows for {table}"):
         at = snapshots.latest_snapshot_id(database) if write.is_query else 0
+        if write.is_query:
+            write.require_reading(read_book(database).namespace)
         guard = None
         if write.options.fail_fast:
             guard = FailFast(database, gate, table, write.options, write.declarations)
@@ -97,7 +109,15 @@ def staged(database: Database, gate: GateOptions, write: Write) -> Iterator[Writ
         yield replace(write, batch=batch, staged_at=at)
 
 
+def require_reading_slice(table: TableName, partition: Partition, namespace: Namespace) -> None:
+    """A partition's keys may be expressions."""
+    for key in partition_keys(table, partition):
+        effects.require_reading(key, namespace, f"The partition of {table}")
+
+
 def _precheck(database: Database, write: Write, batch: writing.Batch) -> None:
+    if write.options.partition is not None:
+        write.require_reading(read_book(database).namespace)
     with database.session() as session:
         existing = None
         with suppress(duckdb.CatalogException):

@@ -11,6 +11,7 @@ from dagster_lakechecks.gate import statements
 from dagster_lakechecks.gate.attempt import Attempt
 from dagster_lakechecks.model.errors import QueryFailed
 from dagster_lakechecks.model.source import detached
+from dagster_lakechecks.rulebook.namespace import Namespace
 
 
 class Statement:
@@ -20,7 +21,7 @@ class Statement:
         self._parameters = detached(parameters)  # the caller may reuse its list or dict
         self._shown: pa.Table | None = None
 
-    def __call__(self, attempt: Attempt) -> pa.Table:
+    def __call__(self, attempt: Attempt) -> tuple[pa.Table, Namespace]:
         result = attempt.sql(self._sql, self._parameters)
         if self._shown is not None and not _same_rows(self._shown, result):
             raise QueryFailed(
@@ -29,7 +30,7 @@ class Statement:
                 "Mend the check that raises, for example with TRY_CAST."
             )
         self._shown = result
-        return result
+        return result, attempt.book.namespace
 
 
 def _same_rows(first: pa.Table, second: pa.Table) -> bool:

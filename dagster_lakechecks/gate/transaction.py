@@ -9,7 +9,7 @@ from typing import Unpack
 import duckdb
 
 from dagster_lakechecks.catalog.database import Database, Parameters
-from dagster_lakechecks.gate import rule_changes, staging
+from dagster_lakechecks.gate import relations, rule_changes, staging
 from dagster_lakechecks.gate.passage import Passage, open_passage
 from dagster_lakechecks.gate.statement_step import Statement
 from dagster_lakechecks.model.errors import ConfigError
@@ -54,10 +54,10 @@ class Transaction:
     def sql(self, sql: str, parameters: Parameters = None) -> duckdb.DuckDBPyRelation:
         """Run one statement, and give its result.
 
-        Unless it is certain which table the statement writes, every check in the lake runs.
+        After a statement that changes a definition, every check in the lake runs.
         """
-        rows = self._passage.run(Statement(sql, parameters), "run the statement")
-        return self._database.cursor().from_arrow(rows)
+        rows, namespace = self._passage.run(Statement(sql, parameters), "run the statement")
+        return relations.for_reading(self._database.cursor().from_arrow(rows), namespace)
 
     def add_checks(self, table: TableLike, checks: Sequence[Rule] | Rule) -> None:
         """Add or change rules. They gate this transaction's writes too."""

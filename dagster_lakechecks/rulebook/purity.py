@@ -53,6 +53,16 @@ FILE_READERS = _words("""
     read_parquet read_text read_xlsx
 """)
 
+WRITERS = _words("""
+    add_data_files cleanup_old_files commit delete_orphaned_files expire_snapshots
+    flush_inlined_data merge_adjacent_files rewrite_data_files set_commit_message set_option
+    checkpoint force_checkpoint dbgen dsdgen json_execute_serialized_sql
+    disable_logging disable_profiling enable_logging enable_profiling truncate_duckdb_logs
+    mysql_execute postgres_attach postgres_execute sqlite_attach
+""")
+"""Table functions that change a database. DuckLake's go by these names, or with `ducklake_`."""
+RUNNERS_OF_TEXT = _words("mysql_query postgres_query query sqlite_query")
+
 CLOCK_COLUMNS = _words("""
     current_catalog current_date current_role current_schema current_time current_timestamp
     current_user localtime localtimestamp session_user user

@@ -14,7 +14,7 @@ from dagster_lakechecks.catalog.syntax import Node
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.limits import MAX_RULE_DEPTH, MAX_VIEW_NESTING
 from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.rulebook import purity
+from dagster_lakechecks.rulebook import effects, purity
 from dagster_lakechecks.rulebook.namespace import Namespace, View
 
 ELSEWHERE = "in_another_database"
@@ -38,8 +38,6 @@ class Reading:
     """Those of them with no schema, which their author may have meant in any schema."""
     opaque: str | None = None
     """Why it may read any table."""
-    may_write: bool = False
-    """It calls a table function that could change the lake."""
     irregular: str | None = None
     """Why `tree` can't be run on a part of a table."""
     volatile: str | None = None
@@ -69,7 +67,7 @@ def read(sql: str, namespace: Namespace, schemas: Sequence[str]) -> Reading:
         reader.found.tree = reader.visit(syntax.parse(sql), schemas, {})
     except (InvalidRule, RecursionError) as error:
         reader.found.opaque = reader.found.irregular = f"its SQL can't be read ({error})"
-        reader.found.tree, reader.found.may_write = {"sql": sql}, True
+        reader.found.tree = {"sql": sql}
     if reader.expansions and syntax.depth(reader.found.tree) > MAX_RULE_DEPTH:
         reader.found.irregular = "it nests too deeply once its views and CTEs are written out"
         views = [view.sql for view in reader.found.lookups.values() if isinstance(view, View)]
@@ -82,6 +80,7 @@ def read(sql: str, namespace: Namespace, schemas: Sequence[str]) -> Reading:
 
 def qualify(sql: str, namespace: Namespace, schemas: Sequence[str]) -> str:
     """A SELECT as DuckLake will store it, with three-part names that nothing can shadow."""
+    effects.require_reading(sql, Namespace(namespace.alias), "A rule", InvalidRule)
     sql = syntax.render(_Reader(namespace, inline=False).visit(syntax.parse(sql), schemas, {}))
     return syntax.render(syntax.parse(sql))  # parsing normalises, as it will on each later read
 
@@ -243,7 +242,6 @@ class _Reader:
                 self._irregular("it reads a file")
             elif function not in purity.TABLE_FUNCTIONS and not self._macros_named(function):
                 self._opaque(f"it calls the table function {function}")
-                self.found.may_write |= not function.startswith(("duckdb_", "pragma_"))
         elif kind in ("FUNCTION", "WINDOW"):
             self._function(fold(node["function_name"]), schemas)
         elif kind == "COLUMN_REF":

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import duckdb
@@ -11,15 +10,15 @@ import duckdb
 from dagster_lakechecks.catalog.database import unique_name
 from dagster_lakechecks.catalog.quoting import identifier, require_storable
 from dagster_lakechecks.catalog.tables import Column, describe, ensure_schema
-from dagster_lakechecks.model.errors import ConfigError, InvalidData
+from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.writing import alterations
 from dagster_lakechecks.writing.conversion import convert, widens
 from dagster_lakechecks.writing.layout import (
     Layout,
-    change_layout,
     concerns_layout,
     find_column,
-    read_layout,
+    layout_changes,
     wanted_layout,
 )
 from dagster_lakechecks.writing.messages import log
@@ -44,7 +43,8 @@ def create_table(load: Load, plan: Plan) -> tuple[Column, ...]:
     )
     ensure_schema(session, table.schema)
     session.execute(f"CREATE TABLE {session.table(table)} ({definitions})")
-    change_layout(session, table, Layout(), layout)
+    alterations.note_created(session, table)
+    _change_layout(load, Layout(), layout, keeps_rows=False)
     return columns
 
 
@@ -57,12 +57,19 @@ def alter_table(load: Load, plan: Plan) -> tuple[Column, ...]:
     # DuckLake takes a new NOT NULL only on a table that this transaction has not changed yet.
     constrained = [_set_not_null(load, plan, column) for column in newly_required]
     if plan.changes or concerns_layout(load.options):
-        current = read_layout(session, table)
+        current = alterations.current_layout(session, table)
         wanted = wanted_layout(table, plan.columns, _surviving(current, plan), load.options)
-        _refuse_unsafe_partitioning(load, plan, current, wanted)
-        current = _change_columns(load, plan, current)
+        rearranges = plan.retyped or wanted.partitioning != current.partitioning
+        keeps_rows = not rearranges or load.any_staying("true")
+        rebuilt = _to_rebuild(load, plan)
+        current = _change_columns(load, plan, rebuilt, current)
         new = (*plan.added, *(column for _, column in plan.retyped))
-        change_layout(session, table, current, _mark_untyped(load, wanted, new))
+        _change_layout(load, current, _mark_untyped(load, wanted, new), keeps_rows)
+        # Last, since the new partitioning decides whether a column may be widened.
+        for old, wider in plan.retyped:
+            if (old, wider) not in rebuilt:
+                _alter(load, f"ALTER {identifier(old.name)} TYPE {wider.type}", keeps_rows)
+    alterations.require_writable(session, table)
     changed = plan.changes or any(constrained)
     return describe(session, session.table(table)) if changed else plan.columns
 
@@ -87,25 +94,9 @@ def _surviving(layout: Layout, plan: Plan) -> Layout:
     return Layout(layout.comment, comments, keys)
 
 
-def _refuse_unsafe_partitioning(load: Load, plan: Plan, current: Layout, wanted: Layout) -> None:
-    if current.partitioning and not wanted.partitioning:
-        # A write after a RESET in the same transaction crashes DuckLake, and the process with it.
-        raise ConfigError(
-            f"A load can't take away all the partitioning of {load.table}. Give another "
-            "partition_by, or first commit ALTER TABLE … RESET PARTITIONED BY on its own."
-        )
-    retyped = {fold(column.name) for column, _ in plan.retyped}
-    rehashed = [
-        key
-        for place, key in enumerate(wanted.partitioning)
-        if key.is_bucket and (key not in current.partitioning[place:][:1] or key.column in retyped)
-    ]
-    if rehashed and load.any_staying("true"):
-        raise ConfigError(
-            f"{load.table} holds rows that were not written by {rehashed[0].sql} as it would now "
-            "be, and DuckLake's filters would miss them. Change buckets only in a load that "
-            "replaces the whole table."
-        )
+def _change_layout(load: Load, current: Layout, wanted: Layout, keeps_rows: bool) -> None:
+    for sql in layout_changes(load.session.table(load.table), current, wanted):
+        alterations.alter(load.session, load.table, sql, keeps_rows)
 
 
 def _refuse_older_nulls(load: Load, plan: Plan, column: Column) -> None:
@@ -134,13 +125,11 @@ def _set_not_null(load: Load, plan: Plan, column: Column) -> bool:
     return False
 
 
-def _change_columns(load: Load, plan: Plan, layout: Layout) -> Layout:
-    """Add, drop and retype. Gives what is left of the layout."""
-    rebuilt = _to_rebuild(load, plan)
+def _change_columns(
+    load: Load, plan: Plan, rebuilt: Sequence[tuple[Column, Column]], layout: Layout
+) -> Layout:
+    """Add, drop and rebuild. Gives what is left of the layout."""
     going = {fold(column.name) for column in (*plan.dropped, *(old for old, _ in rebuilt))}
-    for old, new in plan.retyped:
-        if fold(old.name) not in going:
-            _alter(load, f"ALTER {identifier(old.name)} TYPE {new.type}")
     spent = _rebuild(load, rebuilt)
     for column in plan.added:
         _alter(load, f"ADD COLUMN {identifier(column.name)} {column.type}")
@@ -150,8 +139,6 @@ def _change_columns(load: Load, plan: Plan, layout: Layout) -> Layout:
         layout = replace(layout, partitioning=())
     for name in (*spent, *(column.name for column in plan.dropped)):
         _alter(load, f"DROP COLUMN {identifier(name)}")
-    if plan.changes:
-        load.session.execute(f"CREATE TEMP TABLE IF NOT EXISTS {_mark_of_change(load)} (x INT)")
     comments = {name: text for name, text in layout.column_comments.items() if name not in going}
     return replace(layout, column_comments=comments)
 
@@ -181,15 +168,9 @@ def _to_rebuild(load: Load, plan: Plan) -> list[tuple[Column, Column]]:
 def _rebuild(load: Load, pairs: Sequence[tuple[Column, Column]]) -> list[str]:
     """Put a new column in the place of each old one. Gives the names that the old ones now have.
 
-    Renaming a nested column, or giving it a default, in the transaction that added it leaves a
-    catalog that no client can open. So it is the old column that moves aside.
+    A nested column can't be renamed in the transaction that added it, so the old one moves aside.
     """
     session = load.session
-    if any(load.type_of(old).children for old, _ in pairs) and _has_pending_columns(load):
-        raise InvalidData(
-            f"The columns of {load.table} have changed in this transaction already, and DuckLake "
-            "can't change a list, struct or map twice. Commit between the two writes."
-        )
     aside = {unique_name("column"): pair for pair in pairs}
     for name, (old, new) in aside.items():
         column = identifier(old.name)
@@ -204,22 +185,11 @@ def _rebuild(load: Load, pairs: Sequence[tuple[Column, Column]]) -> list[str]:
             f"{identifier(old.name)} = {convert(name, load.type_of(old), load.type_of(new))}"
             for name, (old, new) in aside.items()
         )
+        alterations.require_writable(session, load.table)
         session.execute(f"UPDATE {session.table(load.table)} SET {assignments}")
     return list(aside)
 
 
-def _mark_of_change(load: Load) -> str:
-    """A temporary table that shows a pending change of columns, and is rolled back with it."""
-    return f"temp.main._lakechecks_altered_{repr(load.table.folded).encode().hex()}"
-
-
-def _has_pending_columns(load: Load) -> bool:
-    with suppress(duckdb.CatalogException):
-        return bool(describe(load.session, _mark_of_change(load)))
-    with load.session.database.session() as outside, suppress(duckdb.CatalogException):
-        return describe(outside, outside.table(load.table)) != load.existing
-    return True
-
-
-def _alter(load: Load, change: str) -> None:
-    load.session.execute(f"ALTER TABLE {load.session.table(load.table)} {change}")
+def _alter(load: Load, change: str, keeps_rows: bool = True) -> None:
+    sql = f"ALTER TABLE {load.session.table(load.table)} {change}"
+    alterations.alter(load.session, load.table, sql, keeps_rows)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dagster_lakechecks.catalog.database import Session
@@ -35,6 +35,9 @@ SELECT schema_name, table_name, about, column_name, said FROM (
     JOIN {schema}ducklake_partition_column p USING (partition_id, table_id)
     JOIN {schema}ducklake_column c USING (table_id, column_id)
     WHERE i.end_snapshot IS NULL AND c.end_snapshot IS NULL
+    UNION ALL
+    SELECT table_id, 'filled', column_name, initial_default, 0
+    FROM {schema}ducklake_column WHERE initial_default IS NOT NULL AND end_snapshot IS NULL
 ) facts
 JOIN {schema}ducklake_table t USING (table_id) JOIN {schema}ducklake_schema s USING (schema_id)
 WHERE t.end_snapshot IS NULL AND s.end_snapshot IS NULL AND length(table_name) = %d
@@ -67,6 +70,8 @@ class Layout:
     column_comments: Mapping[str, str | None] = field(default_factory=dict)
     """By folded name."""
     partitioning: tuple[PartitionKey, ...] = ()
+    fills_older_rows: bool = False
+    """A column was added with a default, which the rows from before it do not hold themselves."""
 
 
 def read_layout(session: Session, table: TableName) -> Layout:
@@ -77,6 +82,7 @@ def read_layout(session: Session, table: TableName) -> Layout:
         next((said for about, _, said in facts if about == "table"), None),
         {fold(column): said for about, column, said in facts if about == "column"},
         tuple(PartitionKey(fold(c), said) for about, c, said in facts if about == "partition"),
+        any(about == "filled" for about, _, _ in facts),
     )
 
 
@@ -116,16 +122,17 @@ def wanted_layout(
     return wanted
 
 
-def change_layout(session: Session, table: TableName, current: Layout, wanted: Layout) -> None:
-    name = session.table(table)
+def layout_changes(name: str, current: Layout, wanted: Layout) -> Iterator[str]:
+    """The statements that give a layout to the table of this quoted name."""
     if wanted.partitioning != current.partitioning:
         keys = ", ".join(key.sql for key in wanted.partitioning)
-        session.execute(f"ALTER TABLE {name} SET PARTITIONED BY ({keys})")
+        change = f"SET PARTITIONED BY ({keys})" if keys else "RESET PARTITIONED BY"
+        yield f"ALTER TABLE {name} {change}"
     if wanted.comment != current.comment:
-        session.execute(f"COMMENT ON TABLE {name} IS {literal(wanted.comment)}")
+        yield f"COMMENT ON TABLE {name} IS {literal(wanted.comment)}"
     for column, text in wanted.column_comments.items():
         if text != current.column_comments.get(column):
-            session.execute(f"COMMENT ON COLUMN {name}.{identifier(column)} IS {literal(text)}")
+            yield f"COMMENT ON COLUMN {name}.{identifier(column)} IS {literal(text)}"
 
 
 def find_column(table: TableName, columns: Sequence[Column], name: str, option: str) -> Column:

@@ -1,0 +1,83 @@
+"""The relations that `Lake` gives out, which read and never write."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from duckdb import DuckDBPyRelation, Expression
+
+from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.rulebook import effects
+from dagster_lakechecks.rulebook.namespace import Namespace
+
+_WRITING = ("create", "create_view", "insert", "insert_into", "to_table", "to_view", "update")
+_REMEDY = (
+    "Change the lake by lake.write, or by tx.sql inside `with lake.transaction() as tx`, or use "
+    "lake.connection() to go round the gate."
+)
+
+
+def require_query(sql: str, namespace: Namespace, what: str) -> None:
+    if not effects.only_selects(sql):
+        raise ConfigError(f"{what} only reads. {_REMEDY}")
+    effects.require_reading(sql, namespace, what)
+
+
+def for_reading(relation: DuckDBPyRelation, namespace: Namespace) -> DuckDBPyRelation:
+    return cast("DuckDBPyRelation", _wrapped(relation, namespace))
+
+
+def _wrapped(value: Any, namespace: Namespace) -> Any:
+    return _Relation(value, namespace) if isinstance(value, DuckDBPyRelation) else value
+
+
+class _Relation:
+    """A stand-in, since DuckDB's class can't be extended.
+
+    DuckDB has no read-only connection, and a READ ONLY transaction would hide later commits.
+    """
+
+    def __init__(self, relation: DuckDBPyRelation, namespace: Namespace) -> None:
+        self._relation, self._namespace = relation, namespace
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return DuckDBPyRelation  # for isinstance
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("_relation", "_namespace"):  # a copy is made without __init__
+            raise AttributeError(name)
+        found = getattr(self._relation, name)
+        return self._guarded(name, found) if callable(found) else _wrapped(found, self._namespace)
+
+    def query(self, virtual_table_name: str, sql_query: str) -> Any:
+        require_query(sql_query, self._namespace, "A relation of the lake")
+        return self.__getattr__("query")(virtual_table_name, sql_query)
+
+    def _guarded(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any, **named: Any) -> Any:
+            if name in _WRITING:
+                raise ConfigError(f"A relation of the lake only reads, so no {name}(). {_REMEDY}")
+            result = method(
+                *map(self._admitted, arguments), **{k: self._admitted(v) for k, v in named.items()}
+            )
+            return _wrapped(result, self._namespace)
+
+        return call
+
+    def _admitted(self, argument: Any) -> Any:
+        if type(argument) is _Relation:
+            return argument._relation
+        if isinstance(argument, str | Expression):  # an expression can hold a subquery
+            effects.require_reading(str(argument), self._namespace, "A relation of the lake")
+        return argument
+
+
+def _forwarded(name: str) -> Callable[..., Any]:
+    return lambda self, *arguments, **named: self.__getattr__(name)(*arguments, **named)
+
+
+# Python looks for these on the class alone.
+for _name in ("arrow_c_stream", "contains", "dir", "getitem", "len", "repr", "str"):
+    setattr(_Relation, f"__{_name}__", _forwarded(f"__{_name}__"))
