@@ -34,13 +34,13 @@ def test_several_tables_land_in_one_snapshot_or_not_at_all(lake):
     assert rows(lake, "FROM b ORDER BY x") == [(3,), (6,)]
 
 
-def test_only_a_certain_target_spares_the_other_checks(lake):
+def test_only_a_change_of_rows_spares_the_other_checks(lake):
     both = ["a_positive", "b_positive"]
     for statement, checked in {
         "UPDATE a SET x = 2": ["a_positive"],
         '/* b */ insert into lake . main."A"(x) select x from b': ["a_positive"],
         "MERGE INTO main.b USING a ON false WHEN NOT MATCHED THEN INSERT": ["b_positive"],
-        "WITH a AS (SELECT 5 AS x) INSERT INTO b FROM a": both,
+        "WITH a AS (SELECT 5 AS x) INSERT INTO b FROM a": ["b_positive"],
         "ALTER TABLE a ADD COLUMN y INTEGER": both,
         "FROM information_schema.columns, duckdb_views()": [],
     }.items():
