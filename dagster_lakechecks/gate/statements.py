@@ -129,6 +129,8 @@ def _change_definitions(
     changed = [name for name, version in now.items() if before.get(name) != version]
     if alters and changed and not target:
         raise _not_the_lakes()
+    if target and target in changed:
+        alterations.note_altered(session, target)
     for made in () if alters else changed:
         alterations.note_created(session, made)
         for column in describe(session, session.table(made)) if query else ():

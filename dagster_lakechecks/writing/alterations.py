@@ -45,6 +45,7 @@ def note_created(session: Session, name: TableName) -> None:
 
 
 def note_altered(session: Session, name: TableName) -> None:
+    """`alter` leaves this to its caller, since a statement with IF EXISTS may change nothing."""
     _pending(session, name).altered = True
 
 
@@ -68,17 +69,15 @@ def require_writable(session: Session, table: TableName) -> None:
 def alter(session: Session, table: TableName, sql: str, keeps_rows: bool = True) -> None:
     """Run an ALTER or a COMMENT. Without `keeps_rows`, all rows are about to be removed."""
     statement = outline.outline(sql)
-    action, pending = statement.rest, _pending(session, table)
+    action = statement.rest
     if starts(action, "rename to"):
         _rename(session, table, sql, TableName(table.schema, action[2].value))
-        return
-    if word(action, 1) == "partitioned" and word(action) in ("set", "reset"):
+    elif word(action, 1) == "partitioned" and word(action) in ("set", "reset"):
         _partition(session, table, sql, action[3:], keeps_rows)
     elif statement.kind == "table" and word(action) in ("add", "alter", "drop", "rename"):
         _change_column(session, table, sql, action, keeps_rows)
     else:
         session.execute(sql)
-    pending.altered = True
 
 
 def _pending(session: Session, name: TableName) -> _Pending:

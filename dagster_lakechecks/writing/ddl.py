@@ -96,7 +96,7 @@ def _surviving(layout: Layout, plan: Plan) -> Layout:
 
 def _change_layout(load: Load, current: Layout, wanted: Layout, keeps_rows: bool) -> None:
     for sql in layout_changes(load.session.table(load.table), current, wanted):
-        alterations.alter(load.session, load.table, sql, keeps_rows)
+        _run(load, sql, keeps_rows)
 
 
 def _refuse_older_nulls(load: Load, plan: Plan, column: Column) -> None:
@@ -192,4 +192,9 @@ def _rebuild(load: Load, pairs: Sequence[tuple[Column, Column]]) -> list[str]:
 
 def _alter(load: Load, change: str, keeps_rows: bool = True) -> None:
     sql = f"ALTER TABLE {load.session.table(load.table)} {change}"
+    _run(load, sql, keeps_rows)
+
+
+def _run(load: Load, sql: str, keeps_rows: bool) -> None:
     alterations.alter(load.session, load.table, sql, keeps_rows)
+    alterations.note_altered(load.session, load.table)

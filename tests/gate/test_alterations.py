@@ -50,6 +50,7 @@ def test_what_was_altered_is_not_renamed_in_the_same_commit(lake, lake_options):
     ):
         refuses(lake, "Rename it first", *steps, error=ConfigError)
 
+    run(lake, "ALTER TABLE t ADD IF NOT EXISTS a INT", rename, "ALTER TABLE u RENAME TO t")
     run(lake, rename, "ALTER TABLE u ADD c INT", "UPDATE u SET c = 3", "COMMENT ON TABLE u IS 'x'")
     run(
         lake,
