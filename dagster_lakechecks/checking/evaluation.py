@@ -25,7 +25,7 @@ from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName
 from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.result import CheckResult
 from dagster_lakechecks.model.rule import FIGURE_KINDS, LOAD_KINDS, Rule
-from dagster_lakechecks.rulebook import compiling
+from dagster_lakechecks.rulebook import compiling, effects
 from dagster_lakechecks.rulebook.book import Entry, read_check
 from dagster_lakechecks.rulebook.editing import require_real_columns, why_unbound
 from dagster_lakechecks.rulebook.namespace import Namespace
@@ -76,6 +76,10 @@ class Evaluation:
             result = replace(result, status="unsupported", note=entry.record.unsupported)
         elif entry.name in self._setbacks.errors:
             result = replace(result, status="errored", note=self._setbacks.errors[entry.name])
+        elif entry.reading.irregular and (
+            why := effects.why_writing(str(entry.sql), self._namespace)
+        ):
+            result = replace(result, status="errored", note=f"It was not run, because it {why}")
         elif entry.record.rule and entry.record.kind in LOAD_KINDS:
             result = self._of_load(result, entry.record.rule)
         else:

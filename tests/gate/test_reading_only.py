@@ -4,7 +4,7 @@ import duckdb
 import pyarrow as pa
 import pytest
 
-from dagster_lakechecks import ConfigError, InvalidRule, Query, rules
+from dagster_lakechecks import ChecksFailed, ConfigError, InvalidRule, Query, rules
 from dagster_lakechecks.rulebook import purity
 from tests.support import outside, rows, table
 
@@ -142,3 +142,17 @@ def test_every_table_function_of_the_extensions_is_known_to_read_or_to_write(lak
     )
     names = {name.removeprefix("ducklake_") for (name,) in functions}
     assert names - purity.WRITERS - purity.RUNNERS_OF_TEXT <= set(readers.split())
+
+
+def test_a_check_that_would_write_is_an_error_and_is_not_run(lake):
+    lake.write("t", table(x=[1]), checks=[rules.not_null("x")])
+    outside(lake, "CREATE VIEW w AS FROM lake.set_option('parquet_compression', 'zstd')")
+    outside(lake, "CREATE VIEW checks.sly AS FROM main.t, main.w")
+    aside = rules.expression("aside", "NOT EXISTS (FROM w)", action="quarantine")
+    with pytest.raises(ChecksFailed) as rejected:
+        lake.write("t", table(x=[2]), checks=[aside])
+    for result in (rejected.value.report["aside"], lake.run_checks()["sly"]):
+        assert (result.status, "calls set_option()" in result.note) == ("errored", True)
+    with pytest.raises(ConfigError, match="only reads"):
+        lake.failing_rows("sly")
+    assert not rows(lake, "FROM lake.options() WHERE option_name = 'parquet_compression'")
