@@ -29,7 +29,7 @@ from dagster_lakechecks.audit.rule_history import RuleVersion
 from dagster_lakechecks.audit.suggesting import Readers, Suggestion
 from dagster_lakechecks.audit.timeline import Progress, quietly
 from dagster_lakechecks.audit.upkeep import UpkeepReport
-from dagster_lakechecks.catalog import snapshots
+from dagster_lakechecks.catalog import deletion_vectors, snapshots
 from dagster_lakechecks.catalog.config import S3, LakeConfig, Locking, Postgres, Setting
 from dagster_lakechecks.catalog.database import Database, Parameters, Session, use_schema
 from dagster_lakechecks.catalog.tables import describe
@@ -281,7 +281,7 @@ class Lake:
             session = Session(database, database.cursor())
             use_schema(session.connection, session.alias, "main")
             relation = session.connection.sql(Scans(session).view(entry))
-            return relations.for_reading(relation, book.namespace)
+            return relations.for_reading(session.connection, relation, book.namespace)
 
     def sql(
         self, query: str, parameters: Parameters = None, *, snapshot: int | datetime | None = None
@@ -292,8 +292,9 @@ class Lake:
             with database.session() as session:
                 namespace = Namespace.read(session, session.begin(), ())
             relations.require_query(query, namespace, "Lake.sql")
-            relation = database.user_connection().sql(query, params=parameters)
-            return relations.for_reading(relation, namespace)
+            connection = database.user_connection()
+            relation = connection.sql(query, params=parameters)
+            return relations.for_reading(connection, relation, namespace)
 
     def connection(self) -> duckdb.DuckDBPyConnection:
         """A plain DuckDB connection with the lake current. Its writes are not gated."""
@@ -413,7 +414,9 @@ class Lake:
     def _at(self, snapshot: int | datetime | None) -> Database:
         if snapshot is None:
             return self._database
-        return self._database.at(snapshots.resolve(self._database, snapshot))
+        snapshot_id = snapshots.resolve(self._database, snapshot)
+        deletion_vectors.warn_if_unreliable(self._database, snapshot_id)
+        return self._database.at(snapshot_id)
 
 
 def slice_of(table: TableName | None, partition: Partition) -> Slice:

@@ -10,6 +10,7 @@ from dataclasses import replace
 import pyarrow as pa
 
 from dagster_lakechecks import writing
+from dagster_lakechecks.catalog import snapshots
 from dagster_lakechecks.catalog.database import Parameters, Session
 from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.checking.change import Batches, Load
@@ -38,6 +39,8 @@ class Attempt:
         """The time spent on the checks' behalf so far."""
         with self.timed():
             self.book = Rulebook.committed(session, self.base)
+            self.table_ids = snapshots.table_ids(session.database, self.base)
+            """Of the committed tables, by their present names."""
         self._committed_tables = self.book.namespace.tables
         self.writes: list[TableWrite] = []
         """Under the tables' present names. A name that was dropped or renamed has a write too."""
@@ -164,6 +167,9 @@ class Attempt:
 
     def finish(self) -> Load:
         """Store the declared rules, now that all their tables are there, and sum up."""
+        by_sql = {write.table for write in self.writes if write.mode == "sql"}
+        for table in by_sql & self.book.namespace.tables:
+            writing.settle_pending_rows(self.session, table)
         with self.timed():
             self.unbound = self.edit_rules(lambda book: editing.declare(book, self._declarations))
             changes = {table: tracker.finish() for table, tracker in self._trackers.items()}
@@ -202,6 +208,8 @@ class Attempt:
         self._trackers.pop(table, None)
         options = self.write_options.pop(table, [])
         if new_name:
+            if table in self.table_ids:
+                self.table_ids[new_name] = self.table_ids.pop(table)
             self.write_options[new_name] = options
             self.writes = [
                 replace(w, table=new_name) if w.table == table else w for w in self.writes
@@ -223,7 +231,9 @@ class Attempt:
             )
 
     def _tracker(self, table: TableName) -> Tracker:
-        return self._trackers.setdefault(table, Tracker(self.session, table))
+        return self._trackers.setdefault(
+            table, Tracker(self.session, table, self.table_ids.get(table))
+        )
 
     def _require_no_shadow(self) -> None:
         temporary = self.session.execute(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, cast
 
-from duckdb import DuckDBPyRelation, Expression
+from duckdb import DuckDBPyConnection, DuckDBPyRelation, Expression
 
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.rulebook import effects
@@ -24,7 +24,11 @@ def require_query(sql: str, namespace: Namespace, what: str) -> None:
     effects.require_reading(sql, namespace, what)
 
 
-def for_reading(relation: DuckDBPyRelation, namespace: Namespace) -> DuckDBPyRelation:
+def for_reading(
+    connection: DuckDBPyConnection, relation: DuckDBPyRelation, namespace: Namespace
+) -> DuckDBPyRelation:
+    # The stand-in's methods come between DuckDB and the variables that the caller's SQL names.
+    connection.execute("SET SESSION python_scan_all_frames = true")
     return cast("DuckDBPyRelation", _wrapped(relation, namespace))
 
 

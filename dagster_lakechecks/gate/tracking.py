@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from dagster_lakechecks.catalog import row_counts
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.checking.change import Rows, TableChange
 from dagster_lakechecks.model.names import TableName, fold
@@ -16,6 +17,8 @@ class Tracker:
 
     session: Session
     table: TableName
+    table_id: int | None
+    """None if this transaction makes it."""
     change: TableChange | None = None
     """After a second write it has only the rows removed, and `finish` finds those added."""
 
@@ -36,7 +39,8 @@ class Tracker:
                 rows, removed, whole=True, why_full=why_full, n_rows=rows.count
             )
         elif earlier is None:
-            n_before = self.session.value(f"SELECT count(*) FROM {self._name}")
+            assert self.table_id is not None
+            n_before = row_counts.count_rows(self.session.database, self.table_id)
             removed = self._removed(prepared)
             n_rows = n_before - removed.count + rows.count
             self.change = TableChange(

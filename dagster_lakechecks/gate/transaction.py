@@ -8,6 +8,7 @@ from typing import Unpack
 
 import duckdb
 
+from dagster_lakechecks.catalog import statistics
 from dagster_lakechecks.catalog.database import Database, Parameters
 from dagster_lakechecks.gate import relations, rule_changes, staging
 from dagster_lakechecks.gate.passage import Passage, open_passage
@@ -57,7 +58,8 @@ class Transaction:
         After a statement that changes a definition, every check in the lake runs.
         """
         rows, namespace = self._passage.run(Statement(sql, parameters), "run the statement")
-        return relations.for_reading(self._database.cursor().from_arrow(rows), namespace)
+        connection = self._database.cursor()
+        return relations.for_reading(connection, connection.from_arrow(rows), namespace)
 
     def add_checks(self, table: TableLike, checks: Sequence[Rule] | Rule) -> None:
         """Add or change rules. They gate this transaction's writes too."""
@@ -74,6 +76,7 @@ class Transaction:
 def open_transaction(
     database: Database, gate: GateOptions, options: CommitOptions
 ) -> Iterator[Transaction]:
+    statistics.mend_for_sql(database)
     with (
         ExitStack() as batches,
         open_passage(database, gate, options, "run a transaction") as passage,

@@ -2,6 +2,7 @@
 
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.modes import Prepared, apply, narrow, precheck, prepare
+from dagster_lakechecks.writing.pending import settle_pending_rows
 from dagster_lakechecks.writing.slices import partition_predicate
 from dagster_lakechecks.writing.staging import Guard, stage, stage_query
 
@@ -14,6 +15,7 @@ __all__ = [
     "partition_predicate",
     "precheck",
     "prepare",
+    "settle_pending_rows",
     "stage",
     "stage_query",
 ]

@@ -11,9 +11,8 @@ from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
-from dagster_lakechecks.writing import ddl, merging
+from dagster_lakechecks.writing import alterations, ddl, merging
 from dagster_lakechecks.writing.batch import Batch
-from dagster_lakechecks.writing.layout import read_layout
 from dagster_lakechecks.writing.messages import count_of, example, log, names, progress
 from dagster_lakechecks.writing.schema import Load, Plan, plan_schema
 from dagster_lakechecks.writing.slices import partition_keys, partition_predicate, subject_sql
@@ -131,7 +130,7 @@ def _prove(load: Load, plan: Plan) -> tuple[Column, ...]:
 def _folder_columns(load: Load) -> set[str]:
     if load.options.partition_by is not None or load.existing is None:
         return set(map(fold, load.options.partition_by or ()))
-    keys = read_layout(load.session, load.table).partitioning
+    keys = alterations.current_layout(load.session, load.table).partitioning
     return {key.column for key in keys if key.transform == "identity"}
 
 

@@ -38,7 +38,7 @@ class Transfer:
 
 
 @dataclass(frozen=True)
-class _Hazard:
+class Hazard:
     """Values of the right type that DuckLake's files or statistics don't keep."""
 
     conditions: Mapping[str, Callable[[str], str]]
@@ -64,24 +64,25 @@ def _exceeds_double(value: str) -> str:
     return f"{value} NOT BETWEEN {-(2**53)} AND {2**53}"
 
 
+PLACEHOLDERS = Hazard(
+    dict.fromkeys(("varchar", "json", "variant"), _holds_placeholder),
+    "with a placeholder of DuckLake's (a name in braces, like {SNAPSHOT_ID} or {DATA_PATH})",
+    "DuckLake would replace it in its statistics, and filters would then miss rows. Spell it "
+    "another way, or store the column as BLOB.",
+)
 _HAZARDS = (
-    _Hazard(
-        dict.fromkeys(("varchar", "json", "variant"), _holds_placeholder),
-        "with a placeholder of DuckLake's (a name in braces, like {SNAPSHOT_ID} or {DATA_PATH})",
-        "DuckLake would replace it in its statistics, and filters would then miss rows. Spell it "
-        "another way, or store the column as BLOB.",
-    ),
-    _Hazard(
+    PLACEHOLDERS,
+    Hazard(
         {"interval": _is_odd_interval},
         "with a negative duration, or a part of a millisecond",
         "Parquet's intervals hold neither. Store a number of microseconds instead.",
     ),
-    _Hazard(
+    Hazard(
         {"time with time zone": lambda value: f"date_part('timezone', {value}) <> 0"},
         "with a time of day outside UTC",
         "Parquet would drop the offset. Convert to UTC, or store the column as text.",
     ),
-    _Hazard(
+    Hazard(
         {"hugeint": _exceeds_double, "uhugeint": lambda value: f"{value} > {2**53}::UHUGEINT"},
         "too large for a HUGEINT column",
         "DuckLake stores that type as a double. Use DECIMAL(38,0).",

@@ -165,7 +165,9 @@ def test_opened_bounds_suit_every_type(lake, lake_options):
             query = f"SELECT {name} FROM t AT (VERSION => {then}) WHERE {name} = ?::{type_}"
             assert client.execute(f"{query} ORDER BY 1", [value]).fetchall() == [(value,)]
             if "TIMESTAMP" in type_:
-                query = f"SELECT count(*) FROM t WHERE year({name}) = 1900 AND {name}::DATE < today()"
+                query = (
+                    f"SELECT count(*) FROM t WHERE year({name}) = 1900 AND {name}::DATE < today()"
+                )
                 assert client.execute(query).fetchall() == [(2,)]
         assert client.execute("SELECT max(COLUMNS(*)) FROM t").fetchall() == [low]
 

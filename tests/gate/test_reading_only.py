@@ -156,3 +156,9 @@ def test_a_check_that_would_write_is_an_error_and_is_not_run(lake):
     with pytest.raises(ConfigError, match="only reads"):
         lake.failing_rows("sly")
     assert not rows(lake, "FROM lake.options() WHERE option_name = 'parquet_compression'")
+
+
+def test_a_relation_still_reads_the_callers_frames(lake):
+    wanted = table(n=[2])
+    found = lake.sql("FROM range(3) t(n)").query("t", "FROM t JOIN wanted USING (n)")
+    assert found.fetchall() == [(wanted["n"][0].as_py(),)]
