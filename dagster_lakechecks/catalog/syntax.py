@@ -158,6 +158,28 @@ def rewrite(tree: Any, change: Callable[[Node], Node | None]) -> Any:
     return change(tree) or {key: rewrite(item, change) for key, item in tree.items()}
 
 
+def canonical(tree: Any) -> Any:
+    """A copy that stays the same however often the SQL is written out and parsed again.
+
+    Each such round shuffles the lists of a `*`, and puts one more SELECT around a VALUES.
+    """
+    if isinstance(tree, list):
+        return list(map(canonical, tree))
+    if not isinstance(tree, dict):
+        return tree
+    node = {key: canonical(item) for key, item in tree.items()}
+    if node.get("class") == "STAR":
+        for key in ("exclude_list", "qualified_exclude_list", "replace_list", "rename_list"):
+            node[key] = sorted(node[key], key=lambda item: json.dumps(item, sort_keys=True))
+    if node.get("type") == "SUBQUERY" and node["alias"] == "valueslist":
+        query = node["subquery"]["node"]
+        inner = query.get("from_table") or {}
+        is_bare = not (node.get("sample") or node.get("column_name_alias"))
+        if inner.get("type") == "EXPRESSION_LIST" and is_bare:
+            return inner if query == select(parse("SELECT *")["select_list"], inner) else node
+    return node
+
+
 def tokens(sql: str) -> list[str]:
     """The text of each token. A comment stays attached to the token before it."""
     data = sql.encode()

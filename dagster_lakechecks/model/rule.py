@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.policy import Action, Policy, Severity
+from dagster_lakechecks.model.source import detached
 
 
 @dataclass(frozen=True)
 class Rule:
     """A rule that belongs to no table yet. Make one with a function of `rules`.
 
-    `spec` holds the kind's parameters as plain JSON. `stem` follows the table in the default name.
+    `spec` gives a copy of the kind's parameters, as plain JSON, so a rule never changes. `stem`
+    follows the table in the default name.
     """
 
     kind: str
@@ -25,6 +27,15 @@ class Rule:
     name: str | None = None
     policy: Policy = field(default_factory=Policy)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "spec", self.spec)
+
+    if not TYPE_CHECKING:  # so that a type checker still sees a mistyped name
+
+        def __getattribute__(self, name: str) -> Any:
+            value = object.__getattribute__(self, name)
+            return detached(value) if name == "spec" else value
+
     def name_on(self, table: TableName) -> str:
         """The lake-wide name of this rule when `table` owns it."""
         if self.name is not None:
@@ -33,7 +44,7 @@ class Rule:
         return f"{schema}{table.name}__{self.stem}"
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self), "spec": dict(self.spec), "policy": self.policy.to_json()}
+        return {**vars(self), "spec": self.spec, "policy": self.policy.to_json()}
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Rule:

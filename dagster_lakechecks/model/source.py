@@ -11,12 +11,21 @@ from dagster_lakechecks.model.errors import ConfigError
 
 
 def detached(value: Any) -> Any:
-    """A copy of parameters that the caller's later changes don't reach."""
+    """A copy that the caller's later changes don't reach."""
+    if isinstance(value, str | int | float):
+        return value
     if isinstance(value, Mapping):
         return {key: detached(item) for key, item in value.items()}
     if type(value) in (list, tuple, set):
         return type(value)(map(detached, value))
     return bytes(value) if isinstance(value, bytearray | memoryview) else value
+
+
+def detach_mappings(options: object) -> None:
+    """Give a frozen dataclass its own copy of each mapping that it was handed."""
+    for name, value in vars(options).items():
+        if isinstance(value, Mapping):
+            object.__setattr__(options, name, detached(value))
 
 
 @dataclass(frozen=True)

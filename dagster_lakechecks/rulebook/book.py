@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from dagster_lakechecks.catalog import snapshots, syntax
 from dagster_lakechecks.catalog.database import Database, Session
+from dagster_lakechecks.catalog.syntax import Node
 from dagster_lakechecks.catalog.tables import list_tables
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
@@ -182,11 +183,24 @@ def read_check(sql: str, namespace: Namespace) -> Reading:
 
 @lru_cache(maxsize=8192)
 def own_fingerprint(sql: str) -> str:
-    """Of a view's own SQL, without the views that it names."""
+    """Of a view's own SQL, without the views that it names, and under any alias of the lake."""
+
+    def in_any_database(node: Node) -> Node | None:
+        if "function_name" in node and node["catalog"]:
+            return dict(syntax.rewrite({**node, "catalog": ""}, in_any_database))
+        return None
+
+    return fingerprint(syntax.rewrite(own_tree(sql), in_any_database))
+
+
+@lru_cache(maxsize=8192)
+def own_tree(sql: str) -> Node | str:
+    """It is the same for SQL as it was declared, and as DuckLake gives it back."""
     try:
-        return fingerprint(syntax.parse(sql))
+        tree: Node = syntax.canonical(syntax.parse(sql))
     except InvalidRule:
-        return fingerprint(sql)
+        return sql
+    return tree
 
 
 def _record_of(view: View, stored: Record | None) -> Record:

@@ -20,8 +20,8 @@ from dagster_lakechecks.model.rule import (
     Rule,
     require_fitting_policy,
 )
-from dagster_lakechecks.rulebook import compiling, purity
-from dagster_lakechecks.rulebook.book import Entry, Rulebook, own_fingerprint, read_check
+from dagster_lakechecks.rulebook import compiling, constants, purity
+from dagster_lakechecks.rulebook.book import Entry, Rulebook, own_fingerprint, own_tree, read_check
 from dagster_lakechecks.rulebook.namespace import Namespace
 from dagster_lakechecks.rulebook.reading import Reading, qualify
 from dagster_lakechecks.rulebook.records import Record, write_records
@@ -114,8 +114,12 @@ def _store_views(session: Session, old: Rulebook, pending: list[Entry]) -> dict[
                 # Binding first keeps the old view in place if the new one is wrong.
                 session.execute(f"DESCRIBE {entry.sql}")
                 require_real_columns(session, entry)
+                _require_readable_constants(session, entry)
         except (duckdb.BinderException, duckdb.CatalogException) as error:
             unbound[fold(entry.name)] = why_unbound(session, entry, error)
+            continue
+        except InvalidRule as error:
+            unbound[fold(entry.name)] = str(error)
             continue
         except duckdb.ConversionException as error:
             cause = why_unbound(session, entry, error)
@@ -127,6 +131,14 @@ def _store_views(session: Session, old: Rulebook, pending: list[Entry]) -> dict[
     if unbound and len(unbound) < len(pending):  # one view may name another that came later
         return _store_views(session, old, [e for e in pending if fold(e.name) in unbound])
     return unbound
+
+
+def _require_readable_constants(session: Session, entry: Entry) -> None:
+    def types_of(table: TableName) -> dict[str, str]:
+        return {column.name: column.type for column in describe(session, session.table(table))}
+
+    if why := constants.why_unreadable(entry.reading.tree, types_of):
+        raise InvalidRule(why)
 
 
 def _named(declarations: Iterable[Declaration]) -> Iterator[tuple[str, Declaration, Rule]]:
@@ -187,4 +199,4 @@ def _reconcile(
 
 
 def _same_sql(first: Entry, second: Entry) -> bool:
-    return own_fingerprint(first.sql or "") == own_fingerprint(second.sql or "")
+    return own_tree(first.sql or "") == own_tree(second.sql or "")
