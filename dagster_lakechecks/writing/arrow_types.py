@@ -12,10 +12,21 @@ from dagster_lakechecks.writing.messages import Unfit
 
 _KNOWN_EXTENSIONS = ("arrow.uuid", "arrow.json", "arrow.bool8", "geoarrow.wkb")
 _MAX_DIGITS = 38
+_GUESSED = {b"lakechecks": b"guessed"}
 
 
-def is_untyped(type_: pa.DataType) -> bool:
-    return any(pa.types.is_null(part) for part in _walk(type_))
+def guessed(name: str, type_: pa.DataType) -> pa.Field:
+    """A column whose type is a reader's guess, if it turns out to hold no value."""
+    return pa.field(name, type_, metadata=_GUESSED)
+
+
+def untyped_columns(chunk: pa.Table) -> set[str]:
+    return {
+        field.name
+        for field, column in zip(chunk.schema, chunk.columns, strict=True)
+        if any(map(pa.types.is_null, _walk(field.type)))
+        or (field.metadata == _GUESSED and 0 < column.null_count == len(column))
+    }
 
 
 def readable(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -17,7 +17,7 @@ class Batch:
     columns: tuple[Column, ...]
     n_rows: int
     untyped: frozenset[str] = frozenset()
-    """Columns that came with no type, because they hold only NULLs or empty lists."""
+    """Columns that came with no type, or a guessed one, as they hold only NULLs or empty lists."""
     release: Callable[[], None] | None = field(default=None, repr=False)
     _answers: dict[str, list[Row]] = field(default_factory=dict, repr=False)
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 
+from dagster_lakechecks.writing.arrow_types import guessed
 from dagster_lakechecks.writing.messages import Unfit
 
 _EXACT_OBJECTS = (str, bytes, bool, int, float, date, Decimal)
+_PANDAS_BLANKS = ("float64", "Int64", "datetime64")
+"""What pandas makes of a blank column: by default, with nullable types, and with parse_dates."""
 _CONVERSION_ERRORS = (pa.ArrowException, OverflowError, TypeError, ValueError)
 
 
@@ -25,10 +28,17 @@ def from_pandas(frame: Any) -> pa.Table:
     if frame.columns.nlevels > 1:
         raise Unfit("has several levels of column names", "Flatten them to one name a column.")
     columns = [*_index_columns(frame), *frame.items()]
-    return pa.table(
-        [_from_series(str(name), values) for name, values in columns],
-        names=[str(name) for name, _ in columns],
+    return _table(
+        (str(name), _from_series(str(name), values), str(values.dtype).startswith(_PANDAS_BLANKS))
+        for name, values in columns
     )
+
+
+def _table(columns: Iterable[tuple[str, Any, bool]]) -> pa.Table:
+    """From each column's name, its values, and whether a blank column would have its type."""
+    listed = list(columns)
+    fields = [(guessed if guess else pa.field)(name, array.type) for name, array, guess in listed]
+    return pa.table([array for _, array, _ in listed], schema=pa.schema(fields))
 
 
 def _index_columns(frame: Any) -> Iterator[tuple[Any, Any]]:
@@ -97,14 +107,15 @@ def from_polars(frame: Any) -> pa.Table:
                 raise TypeError  # its Arrow form holds addresses in memory
             if str(series.dtype) in ("Int128", "UInt128"):
                 series = series.cast(polars.Decimal(38, 0))
-            columns.append(series.to_frame().to_arrow().column(0))
+            values = series.to_frame().to_arrow().column(0)
+            columns.append((series.name, values, series.dtype == polars.String))
         except (*_CONVERSION_ERRORS, polars.exceptions.PolarsError):
             raise Unfit(
                 f"has values of type {series.dtype} in column {series.name!r} that a lake has no "
                 "type for",
                 "Cast the column, for example to text.",
             ) from None
-    return pa.table(columns, names=frame.columns)
+    return _table(columns)
 
 
 def from_lazy_polars(frame: Any) -> Iterator[pa.Table]:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import duckdb
 
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.quoting import identifier, require_storable
 from dagster_lakechecks.catalog.tables import Column
+from dagster_lakechecks.model.constants import decode
 from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
@@ -19,11 +21,14 @@ from dagster_lakechecks.writing.layout import read_layout
 from dagster_lakechecks.writing.messages import example, names
 from dagster_lakechecks.writing.slices import partition_predicate
 from dagster_lakechecks.writing.sources import require_names
-from dagster_lakechecks.writing.sqltypes import UNSTORABLE, Type, any_leaf
+from dagster_lakechecks.writing.sqltypes import FLOATS, SIGNED, UNSIGNED, UNSTORABLE, Type, any_leaf
 from dagster_lakechecks.writing.values import Transfer
 
 UNTYPED_COMMENT = "This column had no type and no values when it was first loaded."
 """Marks a column that may take the type of its first values."""
+
+_STAND_INS = ("VARCHAR", "DOUBLE")
+"""The usual types of a blank column."""
 
 _FOLLOW = "on_schema_change='follow'"
 
@@ -93,7 +98,7 @@ def plan_schema(load: Load) -> Plan:
             columns.append(old)
     known = {fold(column.name) for column in columns}
     added = [
-        declared.get(name) or Column(given[name].name, _storable(load, given[name]).sql)
+        declared.get(name) or Column(given[name].name, _first_type(load, given[name]))
         for name in declared or given
         if name not in known
     ]
@@ -110,6 +115,37 @@ def plan_schema(load: Load) -> Plan:
     if load.existing is None:
         return Plan(tuple(added), transfers)
     return Plan((*columns, *added), transfers, tuple(added), tuple(dropped), tuple(retyped))
+
+
+def guess_holds(guess: Type, later: Type, is_blank: bool) -> bool:
+    """Whether a column that has been blank keeps its type, should the later values fit it.
+
+    Whole numbers stay DOUBLE, since the next batch may bring fractions.
+    """
+    if later.kind == "varchar":
+        return is_blank
+    return guess.kind == "double" and later.kind in (*SIGNED, *UNSIGNED, *FLOATS, "decimal")
+
+
+def _first_type(load: Load, given: Column) -> str:
+    return _type_for_rules(load, given) or _storable(load, given).sql
+
+
+def _type_for_rules(load: Load, given: Column) -> str | None:
+    """For a blank column, a type that the load's rules on it can be stored with."""
+    if given.name not in load.batch.untyped or given.type not in _STAND_INS:
+        return None
+    for rule in load.options.checks or ():
+        spec = rule.spec
+        if fold(spec.get("column", "")) != fold(given.name):
+            continue
+        if rule.kind in ("matches", "length"):
+            return "VARCHAR"
+        if rule.kind in ("accepted_range", "accepted_values"):
+            for constant in map(decode, spec.get("values") or (spec["min"], spec["max"])):
+                if type(constant) in (str, int, float, Decimal):
+                    return "VARCHAR" if isinstance(constant, str) else "DOUBLE"
+    return None
 
 
 def _contract(load: Load) -> dict[str, Column]:
@@ -191,9 +227,13 @@ def _settle_type(load: Load, old: Column, given: Column, declared: Column | None
                 f"{declared.type}. Change the contract, or let the load change it with {_FOLLOW}."
             )
         new = load.type_of(declared)
+    elif (wanted := _type_for_rules(load, given)) not in (None, old.type) and (
+        old.type in _STAND_INS and _awaits_type(load, old)
+    ):
+        return str(wanted)
     elif given.type == old.type or (given.name in load.batch.untyped and _fits(load, given, old)):
         return old.type
-    elif follows or _awaits_type(load, old):
+    elif follows or (not _stays_a_number(load, old, given) and _awaits_type(load, old)):
         new = _storable(load, given)
         keeps_rows = follows and load.staying != "false"
         if keeps_rows and not widens(load.type_of(old), new) and _fits(load, given, old):
@@ -217,18 +257,21 @@ def _fits(load: Load, given: Column, column: Column) -> bool:
     return not (lost and load.batch.count(load.session, load.batch.relation, [lost])[0])
 
 
+def _stays_a_number(load: Load, old: Column, given: Column) -> bool:
+    return guess_holds(load.type_of(old), load.type_of(given), False) and _fits(load, given, old)
+
+
 def _awaits_type(load: Load, column: Column) -> bool:
-    """Whether a column is VARCHAR only for want of a value, and still has none."""
-    if load.options.on_schema_change == "refuse" or "VARCHAR" not in column.type:
+    """Whether a column has its type only for want of a value, and still has none."""
+    is_usual = "VARCHAR" in column.type or column.type in _STAND_INS
+    may_be_a_guess = is_usual or column.type.startswith(("BIGINT", "TIMESTAMP"))
+    if load.options.on_schema_change == "refuse" or not may_be_a_guess:
         return False
+    name = identifier(column.name)
     comment = read_layout(load.session, load.table).column_comments.get(fold(column.name))
     # A column's description takes the place of the mark.
-    if comment is None or comment not in (
-        UNTYPED_COMMENT,
-        *load.options.column_descriptions.values(),
-    ):
+    descriptions = load.options.column_descriptions.values() if is_usual else ()
+    if comment is None or comment not in (UNTYPED_COMMENT, *descriptions):
         return False
-    has_text = any_leaf(
-        identifier(column.name), load.type_of(column), {"varchar": lambda v: f"{v} IS NOT NULL"}
-    )
-    return not load.any_row(has_text)
+    has_text = any_leaf(name, load.type_of(column), {"varchar": lambda v: f"{v} IS NOT NULL"})
+    return not load.any_row(has_text or f"{name} IS NOT NULL")

@@ -18,6 +18,7 @@ from dagster_lakechecks.writing import arrow_types
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import changed, convert
 from dagster_lakechecks.writing.messages import Unfit, count_of, names, progress
+from dagster_lakechecks.writing.schema import guess_holds
 from dagster_lakechecks.writing.sources import Stream, open_stream, require_names
 from dagster_lakechecks.writing.sqltypes import Type
 
@@ -115,7 +116,7 @@ def _copy(
     view = unique_name("chunk")
     for chunk in stream.chunks:
         require_names(chunk.column_names, table)
-        untyped = {field.name for field in chunk.schema if arrow_types.is_untyped(field.type)}
+        untyped = arrow_types.untyped_columns(chunk)
         select = _register(session, view, chunk, stream.types)
         columns = describe(session, f"({select})")
         if guard:
@@ -157,16 +158,21 @@ def _extend(
     values = []
     for column in batch.columns:
         later, value = given[fold(column.name)], identifier(column.name)
+        is_blank = later.name in untyped
         if later.type != column.type:
-            value = _reconcile(session, batch, f"({select})", column, later)
-        if later.name not in untyped:
+            value = _reconcile(session, batch, f"({select})", column, later, is_blank)
+        if not is_blank:
             batch.untyped -= {column.name}
+        elif not batch.n_rows and later.type == column.type:
+            batch.untyped |= {column.name}
         values.append(value)
     insert = f"INSERT INTO {batch.relation} SELECT {', '.join(values)} FROM ({select})"
     return int(session.value(insert))
 
 
-def _reconcile(session: Session, batch: Batch, chunk: str, first: Column, later: Column) -> str:
+def _reconcile(
+    session: Session, batch: Batch, chunk: str, first: Column, later: Column, is_blank: bool
+) -> str:
     """Settle on whichever of two types holds all the values, and give the chunk's value in it."""
     name = identifier(first.name)
     old, new = Type.parse(session, first.type), Type.parse(session, later.type)
@@ -177,15 +183,16 @@ def _reconcile(session: Session, batch: Batch, chunk: str, first: Column, later:
             condition and session.execute(f"SELECT 1 FROM {rows} WHERE {condition} LIMIT 1")
         )
 
-    if first.name not in batch.untyped and fits(chunk, new, old):
+    may_stay = first.name not in batch.untyped or guess_holds(old, new, is_blank)
+    if may_stay and fits(chunk, new, old):
         return convert(name, new, old)
     if not fits(batch.relation, old, new):
         raise Unfit(
             f"has the column {first.name!r} first as {first.type} and later as {later.type}",
             "Give every part of a stream the same types.",
         )
-    session.execute(
-        f"ALTER TABLE {batch.relation} ALTER {name} TYPE {new.sql} USING {convert(name, old, new)}"
-    )
+    # ALTER … USING can't bind the TRY that a conversion to a date or a time holds.
+    retyped = f"SELECT * REPLACE ({convert(name, old, new)} AS {name}) FROM {batch.relation}"
+    session.execute(f"CREATE OR REPLACE TABLE {batch.relation} AS {retyped}")
     batch.columns = describe(session, batch.relation)
     return name
