@@ -11,8 +11,10 @@ import click
 from dagster_lakechecks.cli import files, options, output
 from dagster_lakechecks.cli.options import lake_command, signed
 from dagster_lakechecks.cli.output import FAIL, PASS, say, say_json
-from dagster_lakechecks.model.errors import ChecksFailed
+from dagster_lakechecks.model.errors import ChecksFailed, InvalidRule
+from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.result import Commit, to_json
+from dagster_lakechecks.model.rule import Rule
 
 if TYPE_CHECKING:
     from dagster_lakechecks.lake import Lake
@@ -44,10 +46,22 @@ def add(
     sources += [(str(file), files.read_text(file))] if file else []
     if not sources:
         raise click.UsageError("Give a YAML FILE of rules, - for standard input, or --rule.")
-    rules = [rule for source, text in sources for rule in files.read_rules(text, source)]
-    with output.progress("Adding the checks"):
-        added = lake.add_checks(table, rules, **commit)
+    placed = [pair for source, text in sources for pair in files.read_placed_rules(text, source)]
+    try:
+        with output.progress("Adding the checks"):
+            added = lake.add_checks(table, [rule for _, rule in placed], **commit)
+    except InvalidRule as error:
+        raise InvalidRule(_with_places(str(error), table, placed)) from None
     return _say_commit(added, as_json)
+
+
+def _with_places(message: str, table: str, placed: list[tuple[str, Rule]]) -> str:
+    """The error lists the rules that don't fit by name. This adds the line of each."""
+    owner = TableName.parse(table, click.get_current_context().params["schema"])
+    for place, rule in placed:
+        name = rule.name_on(owner)
+        message = message.replace(f"\n- {name}: ", f"\n- {name} ({place}): ")
+    return message
 
 
 @lake_command("drop", writes=True)
@@ -88,15 +102,21 @@ def restore(
 
 
 @lake_command("upkeep", writes=True)
-@click.option("--keep", type=options.duration, help="Expire older snapshots.  [default: 30d]")
 @click.option(
-    "--grace", type=options.duration, help="Delete files unused for so long.  [default: 1d]"
+    "--keep",
+    type=options.duration,
+    help="Expire older snapshots.  [default: the lake's expire_older_than, else 30d]",
+)
+@click.option(
+    "--grace",
+    type=options.duration,
+    help="Delete files unused for so long.  [default: the lake's delete_older_than, else 1d]",
 )
 @signed
 def upkeep(lake: Lake, as_json: bool, **given: Any) -> int:
     """Compact files, expire old snapshots and delete unused files."""
     with output.progress("Doing the upkeep"):
-        report = lake.upkeep(**{name: value for name, value in given.items() if value is not None})
+        report = lake.upkeep(**given)
     (say_json if as_json else say)(report)
     return PASS
 

@@ -8,18 +8,14 @@ from dataclasses import dataclass, field, fields, replace
 from datetime import date
 from typing import Any, Literal, TypedDict
 
-from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.model.errors import ConfigError, InvalidRule
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.policy import Severity, Tolerance, exceeds
 from dagster_lakechecks.model.result import Scope
 from dagster_lakechecks.model.rule import Rule
-from dagster_lakechecks.model.source import Partition, detached
-from dagster_lakechecks.model.validation import (
-    as_names,
-    require_choice,
-    require_count,
-    require_known,
-)
+from dagster_lakechecks.model.source import Partition, detach_mappings, detached
+from dagster_lakechecks.model.typed import typed
+from dagster_lakechecks.model.validation import as_names, require_count, require_known
 
 Mode = Literal["replace", "append", "merge"]
 SchemaChange = Literal["add", "refuse", "follow"]
@@ -37,7 +33,7 @@ class WriteArguments(TypedDict, total=False):
     contract: Mapping[str, str] | None
     on_schema_change: SchemaChange
     description: str | None
-    column_descriptions: Mapping[str, str]
+    column_descriptions: Mapping[str, str | None]
     checks: Sequence[Rule] | None
     origin: str | None
     action: Override | None
@@ -50,6 +46,7 @@ class WriteArguments(TypedDict, total=False):
     business_date: date | str | None
 
 
+@typed
 @dataclass(frozen=True)
 class WriteOptions:
     """How one batch is written to one table. docs/writing.md describes each option."""
@@ -62,7 +59,7 @@ class WriteOptions:
     contract: Mapping[str, str] | None = None
     on_schema_change: SchemaChange = "add"
     description: str | None = None
-    column_descriptions: Mapping[str, str] = field(default_factory=dict)
+    column_descriptions: Mapping[str, str | None] = field(default_factory=dict)
     checks: tuple[Rule, ...] | None = None
     origin: str | None = None
     action: Override | None = None
@@ -94,32 +91,19 @@ class WriteOptions:
         return cls(**options)
 
     def __post_init__(self) -> None:
-        require_choice("mode", self.mode, Mode)
-        require_choice("on_schema_change", self.on_schema_change, SchemaChange)
-        if self.action is not None:
-            require_choice("action", self.action, Override)
-        if self.scope is not None:
-            require_choice("scope", self.scope, Scope)
+        detach_mappings(self)
         if (self.mode == "merge") != bool(self.key):
             raise ConfigError("mode='merge' and key=[…] go together. Give both, or neither.")
         if self.load_id is not None and self.mode != "append":
             raise ConfigError("load_id is for mode='append'. The other modes can be run again.")
-        exceeds(0, 0, self.max_quarantine)
-        for name, expected in _PLAIN_TYPES.items():
-            if not isinstance(value := getattr(self, name), expected | None):
-                raise ConfigError(f"{name}={value!r} is not valid. Give a {expected.__name__}.")
+        try:
+            exceeds(0, 0, self.max_quarantine)
+        except InvalidRule as error:
+            raise ConfigError(f"max_quarantine: {error}") from None
 
     @property
     def effective_scope(self) -> Scope:
         return self.scope or ("table" if self.partition is None else "load")
-
-
-_PLAIN_TYPES: dict[str, type] = {
-    **dict.fromkeys(("strict", "require_checks", "fail_fast"), bool),
-    **dict.fromkeys(("description", "origin", "load_id"), str),
-    **dict.fromkeys(("contract", "column_descriptions"), Mapping),
-    "business_date": date,
-}
 
 
 def as_rules(checks: Any) -> tuple[Rule, ...]:
@@ -131,6 +115,7 @@ def joined(rules: Sequence[Rule], more: Sequence[Rule]) -> tuple[Rule, ...]:
     return (*rules, *(rule for rule in more if rule not in rules))
 
 
+@typed
 @dataclass(frozen=True)
 class CommitOptions:
     """What holds for a whole transaction."""
@@ -144,17 +129,10 @@ class CommitOptions:
     """The stamp's `dagster` section: `run_id` and `assets`."""
 
     def __post_init__(self) -> None:
-        if self.action is not None:
-            require_choice("action", self.action, Override)
-        for name in ("author", "message"):
-            if not isinstance(getattr(self, name), str | None):
-                raise ConfigError(f"{name}={getattr(self, name)!r} is not valid. Give text.")
-        if not isinstance(self.metadata, Mapping) or not all(
-            isinstance(text, str) for pair in self.metadata.items() for text in pair
-        ):
-            raise ConfigError("metadata takes a mapping of text to text.")
+        detach_mappings(self)
 
 
+@typed
 @dataclass(frozen=True)
 class GateOptions:
     """What holds for every load of one `Lake`. docs/configuration.md describes each option."""
@@ -181,8 +159,7 @@ class GateOptions:
         return replace(options, checks=joined(rules, options.checks))
 
     def __post_init__(self) -> None:
-        for check, severity in self.severities.items():
-            require_choice(f"severities[{check!r}]", severity, Severity)
+        detach_mappings(self)
         require_count("sample", self.sample)
         if self.check_timeout is not None and not self.check_timeout > 0:
             raise ConfigError(f"check_timeout={self.check_timeout!r} must be more than 0 seconds.")

@@ -11,7 +11,7 @@ import dagster as dg
 import pydantic
 
 from dagster_lakechecks import rules
-from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.model.errors import ConfigError, InvalidRule
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.rule import KINDS, Rule
 from dagster_lakechecks.orchestration import dagster_internals
@@ -22,6 +22,10 @@ from dagster_lakechecks.orchestration.yaml_source import (
     require_unambiguous,
     resolve_option,
 )
+from dagster_lakechecks.rulebook.book import Rulebook
+from dagster_lakechecks.rulebook.constants import why_unreadable
+from dagster_lakechecks.rulebook.editing import Declaration, declare
+from dagster_lakechecks.rulebook.namespace import Namespace
 from dagster_lakechecks.rules._declare import Options
 from dagster_lakechecks.rules._loading import from_mapping
 
@@ -72,12 +76,16 @@ class TableModel(dg.Model):
 Tables = dict[str, Annotated[TableModel, pydantic.BeforeValidator(lambda given: given or {})]]
 
 
-class SensorModel(dg.Model, dg.Resolvable):
+class _Exact(dg.Model, dg.Resolvable):
+    model_config = pydantic.ConfigDict(strict=True, allow_inf_nan=False)
+
+
+class SensorModel(_Exact):
     minimum_interval_seconds: int = pydantic.Field(default=30, gt=0)
     running: bool = pydantic.Field(default=True, description="Whether it starts turned on.")
 
 
-class _Scheduled(dg.Model, dg.Resolvable):
+class _Scheduled(_Exact):
     cron_schedule: str
     execution_timezone: str = "UTC"
     running: bool = pydantic.Field(default=True, description="Whether it starts turned on.")
@@ -89,8 +97,12 @@ class ScheduleModel(_Scheduled):
 
 
 class UpkeepModel(_Scheduled):
-    keep_days: float = pydantic.Field(default=30, ge=0)
-    grace_days: float = pydantic.Field(default=1, ge=0)
+    keep_days: float | None = pydantic.Field(
+        default=None, ge=0, description="By default the lake's expire_older_than, else 30."
+    )
+    grace_days: float | None = pydantic.Field(
+        default=None, ge=0, description="By default the lake's delete_older_than, else 1."
+    )
     max_deleted: float = pydantic.Field(default=0.2, ge=0, le=1)
 
 
@@ -140,6 +152,17 @@ def resolve_tables(
         key = dg.AssetKey(model.key.split("/")) if model.key else None
         tables[name] = Listed(name, key, model.description, tuple(declared), place)
     return tables
+
+
+def require_readable_constants(entry: Listed, types: Mapping[str, str]) -> None:
+    """Refuse, at its line, a rule with text that the known types of the columns can't read."""
+    namespace = Namespace("lake", frozenset([entry.name]))
+    for index, rule in enumerate(entry.rules):
+        with pointing_at(at(entry.place, "rules", index)):
+            (check,) = declare(Rulebook(namespace), [Declaration(entry.name, (rule,))])
+            tree = check.reading.tree
+            if why := why_unreadable(tree, lambda table: types if table == entry.name else {}):
+                raise InvalidRule(why)
 
 
 def warn_at(place: dg.ResolutionContext, message: str) -> None:

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,19 +19,24 @@ from dagster_lakechecks.orchestration.declaring import DeclaringResource
 from dagster_lakechecks.orchestration.factory import Asset, asset_tables, build_from_stored
 from dagster_lakechecks.orchestration.inventory import Inventory
 from dagster_lakechecks.orchestration.io_manager import LakeIOManager
-from dagster_lakechecks.orchestration.jobs import build_checks_schedule, build_upkeep_schedule
+from dagster_lakechecks.orchestration.jobs import (
+    build_checks_schedule,
+    build_upkeep_schedule,
+    in_days,
+)
 from dagster_lakechecks.orchestration.listing import checks_in_force
 from dagster_lakechecks.orchestration.naming import VIEW_KEY
 from dagster_lakechecks.orchestration.placement import Placement
 from dagster_lakechecks.orchestration.resource import LakeResource, default_schema
 from dagster_lakechecks.orchestration.sensor import build_commit_sensor
-from dagster_lakechecks.orchestration.tables import plain
+from dagster_lakechecks.orchestration.tables import AssetTable, plain
 from dagster_lakechecks.orchestration.yaml_source import at, pointing_at
+from dagster_lakechecks.writing.schema import UNTYPED_COMMENT
 
 _EXACT_TYPES = {
     "lake": attributes.LakeModel,
     "tables": attributes.Tables,
-    "all_tables": bool,
+    "all_tables": pydantic.StrictBool,
     "severities": attributes.Severities,
     "sensor": SensorModel,
     "schedules": dict[str, ScheduleModel],
@@ -147,6 +151,7 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
         for table in declared:  # one by one, so that a bad rule is shown at its table
             with pointing_at(listed[table.name].place):
                 checks_in_force(lake, (), [table])
+            attributes.require_readable_constants(listed[table.name], _types(table, inventory))
         with pointing_at(at(place, "tables")):
             checks = build_from_stored(
                 lake, assets, inventory.checks, resource_key=self.resource_key
@@ -225,8 +230,8 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
             with pointing_at(at(place, "upkeep")):
                 yield build_upkeep_schedule(
                     name=f"{self.resource_key}_upkeep",
-                    keep=timedelta(days=upkeep.keep_days),
-                    grace=timedelta(days=upkeep.grace_days),
+                    keep=in_days(upkeep.keep_days),
+                    grace=in_days(upkeep.grace_days),
                     max_deleted=upkeep.max_deleted,
                     resource_key=self.resource_key,
                     **_timing(upkeep),
@@ -242,6 +247,14 @@ def _inventory(lake: LakeResource, state_path: Path | None) -> Inventory:
         stacklevel=2,
     )
     return Inventory.read(lake)
+
+
+def _types(table: AssetTable, inventory: Inventory) -> Mapping[str, str]:
+    """The types that the table's columns will have after its next load, as far as is known."""
+    stored = inventory.tables.get(table.name)
+    if stored is None or table.options.get("on_schema_change") == "follow":
+        return {}
+    return {name: type_ for name, type_, comment in stored.columns if comment != UNTYPED_COMMENT}
 
 
 def _timing(model: ScheduleModel | UpkeepModel) -> dict[str, Any]:

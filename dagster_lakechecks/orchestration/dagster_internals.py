@@ -7,6 +7,7 @@ from typing import Any
 
 import dagster as dg
 from dagster import AssetCheckEvaluation as Evaluation
+from dagster._config.pythonic_config import is_coercible_to_resource
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
@@ -178,6 +179,10 @@ def event_data(instance: dg.DagsterInstance, run_id: str, kind: dg.DagsterEventT
 
 def is_failed_check(error: BaseException) -> bool:
     return isinstance(error, DagsterAssetCheckFailedError)
+
+
+def is_resource(value: object) -> bool:
+    return is_coercible_to_resource(value)
 
 
 def is_reserved(name: str) -> bool:

@@ -15,6 +15,7 @@ import dagster as dg
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.rule import Check
+from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.orchestration import check_step, dagster_internals
 from dagster_lakechecks.orchestration.listing import checks_in_force, read_stored_checks
 from dagster_lakechecks.orchestration.naming import VIEW_KEY, dagster_names, digest
@@ -25,6 +26,7 @@ from dagster_lakechecks.orchestration.tables import TABLE_KEY, AssetTable
 Asset = dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset
 
 
+@typed
 def build_lake_checks(
     lake: LakeResource, assets: Iterable[Asset], *, resource_key: str = "lake"
 ) -> list[dg.AssetChecksDefinition]:

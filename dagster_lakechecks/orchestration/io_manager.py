@@ -12,10 +12,16 @@ from dagster_lakechecks.catalog.quoting import identifiers
 from dagster_lakechecks.lake import Lake
 from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.typed import require_type
 from dagster_lakechecks.model.validation import as_names, did_you_mean, require_known
 from dagster_lakechecks.orchestration import access, dagster_internals, inputs, loads
 from dagster_lakechecks.orchestration.evaluations import SNAPSHOT_KEY
-from dagster_lakechecks.orchestration.resource import LakeResource, default_schema, opened
+from dagster_lakechecks.orchestration.resource import (
+    LakeResource,
+    default_schema,
+    naming_bad_options,
+    opened,
+)
 from dagster_lakechecks.orchestration.tables import (
     TABLE_KEY,
     AssetTable,
@@ -42,9 +48,11 @@ class LakeIOManager(dg.ConfigurableIOManager):
         if "schema" in options:
             raise ConfigError("Set schema on the LakeResource, so that the checks find it too.")
         require_known(options, type(self).model_fields, "LakeIOManager")
-        if "lake" not in options:
+        if not dagster_internals.is_resource(options.get("lake")):
             raise ConfigError("LakeIOManager needs its lake. Give lake=LakeResource(…).")
-        super().__init__(**options)
+        require_type("pin_inputs", options.get("pin_inputs", False), bool)
+        with naming_bad_options("LakeIOManager"):
+            super().__init__(**options)
 
     def handle_output(self, context: dg.OutputContext, obj: object) -> None:
         step = dagster_internals.current_step()
@@ -78,6 +86,7 @@ class LakeIOManager(dg.ConfigurableIOManager):
         keys = context.asset_partition_keys if context.has_asset_partitions else None
         metadata = context.definition_metadata or {}
         pinned = self.pin_inputs if "pinned" not in metadata else plain(metadata, "pinned")
+        require_type("pinned", pinned, bool | None)
         snapshot = _materialized_at(context, keys) if pinned and table.key and keys != [] else None
         with opened(self.lake) as lake:
             rows = access.find_rows(lake, table.name, table.slice(keys), snapshot)

@@ -11,6 +11,7 @@ from dagster_lakechecks.audit.upkeep import require_valid
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.rule import KINDS
+from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import as_names, did_you_mean
 from dagster_lakechecks.orchestration.naming import VIEW_KEY
 from dagster_lakechecks.orchestration.resource import LakeResource
@@ -19,6 +20,7 @@ from dagster_lakechecks.orchestration.tables import plain
 _DAY = timedelta(days=1)
 
 
+@typed
 def build_checks_job(
     checks: Iterable[dg.AssetChecksDefinition],
     *,
@@ -56,6 +58,7 @@ def build_checks_job(
     )
 
 
+@typed
 def build_checks_schedule(
     checks: Iterable[dg.AssetChecksDefinition],
     cron_schedule: str,
@@ -75,19 +78,23 @@ def build_checks_schedule(
     )
 
 
+@typed
 def build_upkeep_job(
     *,
     name: str = "lake_upkeep",
-    keep: timedelta = timedelta(days=30),
-    grace: timedelta = timedelta(days=1),
+    keep: timedelta | None = None,
+    grace: timedelta | None = None,
     max_deleted: float = 0.2,
     resource_key: str = "lake",
 ) -> dg.JobDefinition:
-    """A job that calls `Lake.upkeep`. One run's config can give it other figures."""
+    """A job that calls `Lake.upkeep`. One run's config can give it other figures.
+
+    With no `keep` or `grace`, the lake's stored retention holds, or else 30 days and 1 day.
+    """
     require_valid(keep, grace, max_deleted)
     schema = {
-        "keep_days": dg.Field(float, default_value=keep / _DAY),
-        "grace_days": dg.Field(float, default_value=grace / _DAY),
+        "keep_days": _field(keep),
+        "grace_days": _field(grace),
         "max_deleted": dg.Field(float, default_value=float(max_deleted)),
     }
 
@@ -103,8 +110,8 @@ def build_upkeep_job(
             raise ConfigError(f"Give {name} the resource_key of a LakeResource.")
         with resource.get_lake() as lake:
             report = lake.upkeep(
-                keep=config["keep_days"] * _DAY,
-                grace=config["grace_days"] * _DAY,
+                keep=in_days(config["keep_days"]),
+                grace=in_days(config["grace_days"]),
                 max_deleted=config["max_deleted"],
                 metadata={"dagster_run_id": context.run.run_id},
             )
@@ -118,12 +125,13 @@ def build_upkeep_job(
     return job
 
 
+@typed
 def build_upkeep_schedule(
     cron_schedule: str,
     *,
     name: str = "lake_upkeep",
-    keep: timedelta = timedelta(days=30),
-    grace: timedelta = timedelta(days=1),
+    keep: timedelta | None = None,
+    grace: timedelta | None = None,
     max_deleted: float = 0.2,
     resource_key: str = "lake",
     execution_timezone: str = "UTC",
@@ -139,6 +147,14 @@ def build_upkeep_schedule(
         execution_timezone=execution_timezone,
         default_status=default_status,
     )
+
+
+def _field(span: timedelta | None) -> dg.Field:
+    return dg.Field(dg.Noneable(float), default_value=None if span is None else span / _DAY)
+
+
+def in_days(days: float | None) -> timedelta | None:
+    return None if days is None else days * _DAY
 
 
 def _specs(checks: Iterable[dg.AssetChecksDefinition]) -> list[dg.AssetCheckSpec]:

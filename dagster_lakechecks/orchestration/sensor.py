@@ -16,6 +16,7 @@ from dagster_lakechecks.checking.inspection import read_book
 from dagster_lakechecks.model.errors import ConfigError, LakeNotFound
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.rule import LOAD_KINDS
+from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.orchestration import access, dagster_internals
 from dagster_lakechecks.orchestration.cursor import Cursor
 from dagster_lakechecks.orchestration.evaluations import SNAPSHOT_KEY
@@ -34,6 +35,7 @@ _MOST_NAMES = 10
 _LONGEST_TEXT = 1000
 
 
+@typed
 def build_commit_sensor(
     lake: LakeResource,
     assets: Iterable[Asset],
@@ -50,6 +52,8 @@ def build_commit_sensor(
     """
     if not isinstance(lake, LakeResource):
         raise ConfigError(f"build_commit_sensor takes a LakeResource, not {type(lake).__name__}.")
+    if job is not None and not isinstance(getattr(job, "name", None), str):
+        raise ConfigError(f"job can't be {type(job).__name__}. Give a job's definition.")
     tables = asset_tables(lake, assets)
     keys = {name: table.key for name, table in tables.items() if table.key}
     checks_job = dg.define_asset_job(

@@ -11,9 +11,10 @@ import dagster as dg
 
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.model.options import CommitOptions, WriteArguments, WriteOptions, as_rules
+from dagster_lakechecks.model.options import WriteArguments, WriteOptions, as_rules
 from dagster_lakechecks.model.result import to_json
 from dagster_lakechecks.model.source import Partition
+from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import require_known
 from dagster_lakechecks.orchestration import partitions
 from dagster_lakechecks.rulebook.editing import Declaration
@@ -24,6 +25,7 @@ WRITE_OPTIONS = tuple(f.name for f in fields(WriteOptions) if f.name not in ("pa
 _PLACE_OPTIONS = ("table", "schema", "partition_expr", "partitioned_checks")
 
 
+@typed
 def lake_table(
     *,
     table: str | None = None,
@@ -50,7 +52,6 @@ def lake_table(
     parsed = WriteOptions.parse(
         {"mode": "append", **options} if options.get("load_id") else options
     )
-    CommitOptions(author, message, metadata or {})
     names = partition_expr.values() if isinstance(partition_expr, Mapping) else [partition_expr]
     for option, name in [
         ("table", table),
@@ -59,9 +60,6 @@ def lake_table(
     ]:
         if name is not None and not (type(name) is str and name):
             raise ConfigError(f"{option}={name!r} is not valid. Give a name as plain text.")
-    for option, flag in (("dry_run", dry_run), ("partitioned_checks", partitioned_checks)):
-        if not isinstance(flag, bool | None):
-            raise ConfigError(f"{option}={flag!r} is not valid. Give True or False.")
     own = {
         **{name: getattr(parsed, name) for name, value in options.items() if value is not None},
         "checks": None if parsed.checks is None else [rule.to_json() for rule in parsed.checks],

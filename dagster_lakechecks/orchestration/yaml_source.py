@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+import pydantic
 import yaml
 
 from dagster_lakechecks.model.errors import ConfigError, LakeChecksError
 from dagster_lakechecks.orchestration import dagster_internals
+from dagster_lakechecks.orchestration.resource import NOT_TEXT, naming_bad_options
+from dagster_lakechecks.rules._yaml import misreadings
 
 
 def at(context: dg.ResolutionContext, *path: str | int) -> dg.ResolutionContext:
@@ -41,7 +44,9 @@ def resolve_option(context: dg.ResolutionContext, value: Any) -> Any:
         with pointing_at(context):
             raise ConfigError(f"{value} has no value. Set the environment variable.")
     # Dagster reads the result as Python if it can, so that a password 1e5 would become 100000.0.
-    return str(context.resolve_value(f"${value}"))[1:]
+    text, name = str(context.resolve_value(f"${value}"))[1:], str(context.path[-1])
+    with pointing_at(context), naming_bad_options("The lake"):
+        return pydantic.TypeAdapter(NOT_TEXT.get(name, str)).validate_python(text)
 
 
 def require_unambiguous(context: dg.ResolutionContext) -> None:
@@ -51,32 +56,6 @@ def require_unambiguous(context: dg.ResolutionContext) -> None:
     file, line = place
     for document in yaml.compose_all(Path(file).read_text(encoding="utf-8"), yaml.SafeLoader):
         if document.start_mark.line < line <= document.end_mark.line + 1:
-            for path, problem in _ambiguities(document, ()):
-                if path[:1] == ("attributes",):
-                    raise dagster_internals.resolution_error(context, problem, path)
-
-
-def _ambiguities(
-    node: yaml.Node, path: tuple[str | int, ...]
-) -> Iterator[tuple[tuple[str | int, ...], str]]:
-    if isinstance(node, yaml.SequenceNode):
-        for index, item in enumerate(node.value):
-            yield from _ambiguities(item, (*path, index))
-    elif isinstance(node, yaml.MappingNode):
-        seen = set()
-        for key, item in node.value:
-            inner = (*path, str(key.value))
-            if inner in seen:
-                yield (
-                    inner,
-                    f"{key.value!r} stands twice, and YAML would drop the first. Join them.",
-                )
-            seen.add(inner)
-            yield from _ambiguities(item, inner)
-    else:
-        kind, digits = node.tag.rpartition(":")[2], node.value.lstrip("+-")
-        octal = kind == "int" and len(digits) > 1 and digits.startswith("0")
-        if octal or (kind in ("int", "float") and ":" in digits):
-            yield path, f"YAML would read {node.value} as another number. Put it in quotes."
-        elif kind == "bool" and "values" in path and digits.lower() not in ("true", "false"):
-            yield path, f"YAML would read {node.value} as true or false. Put it in quotes."
+            for found in misreadings(document):
+                if found.path[:1] == ("attributes",):
+                    raise dagster_internals.resolution_error(context, found.problem, found.path)

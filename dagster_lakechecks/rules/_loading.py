@@ -13,7 +13,7 @@ from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.rules import _declare as given
 
-_SWITCHES = ("inclusive", "guard_parent")
+SWITCHES = ("inclusive", "guard_parent")
 _TIMES = ("at", "max_age")
 _EXPONENT = re.compile(r"[-+]?[\d.]+[eE][-+]?\d+")
 
@@ -58,7 +58,7 @@ def _yaml_hint(arguments: Mapping[str, Any]) -> str:
     """For values that YAML has probably not read as the text that their author meant."""
     for key, value in arguments.items():
         items = value if isinstance(value, list) else [value]
-        if key not in _SWITCHES and any(isinstance(item, bool) for item in items):
+        if key not in SWITCHES and any(isinstance(item, bool) for item in items):
             return f" YAML reads a bare yes, no, on or off as true or false: quote it in {key}."
         if key in _TIMES and isinstance(value, int):
             return f" YAML reads a bare time such as 6:00 as a number: quote it in {key}."

@@ -11,6 +11,7 @@ from dagster.components.testing import create_defs_folder_sandbox
 from dagster_lakechecks import ChecksFailed, Lake, LakeComponent, rules
 from dagster_lakechecks.testing import run_outcome
 from tests.orchestration.ticks import execute
+from tests.rules.aliases import nested_aliases
 
 pytestmark = pytest.mark.filterwarnings("ignore:The lake's list of checks is not pinned")
 
@@ -223,6 +224,7 @@ def rules_of(table, *lines):
 
 
 UNIQUE = "    - {rule: unique, columns: id}"
+NESTED = nested_aliases("[{}]", depth=5)  # Dagster walks them before the component sees them
 
 
 @pytest.mark.parametrize(
@@ -235,6 +237,10 @@ UNIQUE = "    - {rule: unique, columns: id}"
         (rules_of("t", "    - {rule: accepted_values, column: c, values: [010]}"), 7, "quotes"),
         (rules_of("t", "    - {rule: accepted_values, column: c, values: [NO]}"), 7, "quotes"),
         (rules_of("t", UNIQUE, "    - {rule: expression, name: e, sql: a >}"), 8, "syntax error"),
+        (rules_of("t", "    - {rule: accepted_values, column: c, values: [0x1F]}"), 7, "as 31"),
+        (rules_of("t", "    - {rule: accepted_range, column: c, min: 04.03.2024}"), 7, "YYYY"),
+        (rules_of("t", f"    - {{rule: unique, columns: {NESTED}}}"), 7, "Aliases"),
+        ("lake: {path: lake, strict: 'false'}", 3, "strict can't be str"),
         (rules_of("pickled", UNIQUE), 5, "would not gate the asset pickled"),
         ("lake: {path: lake}\nschedules:\n  s: {cron_schedule: often}", 5, "cron"),
     ],
@@ -246,6 +252,34 @@ def test_an_error_points_at_its_line(folder, attributes, line, message):
     assert f"defs.yaml:{line} " in str(caught.value.__cause__)
     assert message in str(caught.value.__cause__)
     assert not (folder.root / "lake").exists()
+
+
+def test_text_that_a_column_cannot_read_is_refused_at_its_line(folder):
+    with folder.lake() as lake:
+        lake.write("t", ids(1))
+    with pytest.raises(ComponentTreeException) as caught:
+        folder.load(rules_of("t", UNIQUE, "    - {rule: accepted_range, column: id, max: ten}"))
+    assert "defs.yaml:8 - 'ten' can't be read as BIGINT" in str(caught.value.__cause__)
+
+
+def test_anchors_templates_and_plain_switches_are_read(folder, monkeypatch):
+    monkeypatch.setenv("STRICT", "false")
+    definitions = folder.load("""
+        lake: {path: lake, strict: "{{ env.STRICT }}", digest: yes}
+        upkeep: {cron_schedule: 0 3 * * *, grace_days: 2, running: no}
+        tables:
+          t: {rules: [&once {rule: unique, columns: id}]}
+          u: {rules: [*once, {<<: *once, columns: code}]}
+    """)
+    assert check_names(definitions) == {"t__id__unique", "u__id__unique", "u__code__unique"}
+    lake = definitions.resources["lake"]
+    assert (lake.strict, lake.digest) == (False, True)
+    (step,) = definitions.resolve_job_def("lake_upkeep").graph.node_defs
+    assert step.config_schema.as_field().default_value == {
+        "keep_days": None,
+        "grace_days": 2,
+        "max_deleted": 0.2,
+    }
 
 
 def test_a_mistyped_table_or_check_is_warned_of(folder):

@@ -6,6 +6,7 @@ import pytest
 
 from dagster_lakechecks import (
     ConfigError,
+    Lake,
     LakeResource,
     build_checks_job,
     build_checks_schedule,
@@ -59,6 +60,21 @@ def test_the_upkeep_job_compacts_and_expires_and_reports_it(project):
     assert values(output)["files_compacted"] == 3
     assert values(output)["snapshots_expired"] >= 3
     assert project.rows("SELECT count(*) FROM t") == [(3,)]
+
+
+def test_the_upkeep_job_leaves_the_retention_to_the_lake_unless_it_is_given(project, monkeypatch):
+    asked, upkeep = [], Lake.upkeep
+
+    def noting(lake, **options):
+        asked.append((options["keep"], options["grace"]))
+        return upkeep(lake, **options)
+
+    monkeypatch.setattr(Lake, "upkeep", noting)
+    resources = {"lake": LakeResource(**project.options)}
+    for config in ({}, {"keep_days": 7}):
+        run_config = {"ops": {"lake_upkeep_step": {"config": config}}}
+        build_upkeep_job().execute_in_process(run_config, resources=resources)
+    assert asked == [(None, None), (timedelta(days=7), None)]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,64 @@
+import math
+
+import pytest
+
+import dagster_lakechecks as lc
+from tests.support import latest_snapshot, table
+
+RESOURCE = lc.LakeResource(path="unused")
+GATE = [
+    {"strict": "false"},
+    {"digest": 0},
+    {"sample": True},
+    {"check_timeout": "5"},
+    {"check_timeout": True},
+    {"check_timeout": math.nan},
+    {"keep_failures": True},
+    {"severities": ["warn"]},
+]
+WRITE = [
+    {"dry_run": "false"},
+    {"dry_run": 0},
+    {"contract": {"x": 1}},
+    {"column_descriptions": {1: "x"}},
+    {"max_quarantine": "5"},
+    {"max_quarantine": True},
+]
+
+
+def refuses(call, wrong):
+    for option in wrong:
+        with pytest.raises(lc.ConfigError, match=next(iter(option))):
+            call(**option)
+
+
+def test_a_lake_and_its_writes_name_an_option_of_the_wrong_type(lake, tmp_path):
+    refuses(lambda **option: lc.Lake(tmp_path / "new", **option), GATE)
+    assert not (tmp_path / "new").exists()
+    refuses(lambda **option: lake.write("t", table(x=[1]), **option), WRITE)
+    refuses(lake.transaction, [{"dry_run": "false"}])
+    refuses(lambda **option: lake.restore("t", 0, **option), [{"dry_run": "false"}])
+    assert latest_snapshot(lake) == 0
+    assert lake.write("t", table(x=[1]), dry_run=None, strict=None, metadata=None).changed
+
+
+def test_definitions_name_an_option_of_the_wrong_type():
+    refuses(lambda **option: lc.LakeResource(path="unused", **option), GATE)
+    refuses(lc.lake_table, [*WRITE, {"metadata": []}, {"partitioned_checks": "no"}])
+    refuses(
+        lambda **option: lc.LakeIOManager(**{"lake": RESOURCE, **option}),
+        [{"pin_inputs": "false"}, {"default_input": "panda"}, {"lake": "folder"}],
+    )
+    refuses(lambda **option: lc.build_lake_checks(RESOURCE, [], **option), [{"resource_key": 1}])
+    refuses(
+        lambda **option: lc.build_commit_sensor(RESOURCE, [], **option),
+        [{"minimum_interval_seconds": "30"}, {"default_status": "RUNNING"}, {"job": "name"}],
+    )
+    refuses(lc.build_upkeep_job, [{"max_deleted": True}, {"name": None}, {"grace": 0}])
+    refuses(lc.build_upkeep_schedule, [{"cron_schedule": 3}])
+
+
+def test_the_error_shows_no_secret():
+    with pytest.raises(lc.ConfigError, match="port") as caught:
+        lc.LakeResource(postgres={"host": "h", "database": "d", "user": "u", "port": "hunter2"})
+    assert "hunter2" not in str(caught.value)
