@@ -8,6 +8,7 @@ import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import is_dataclass
+from datetime import timedelta
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
@@ -22,6 +23,7 @@ _IN_WORDS: dict[Any, str] = {
     int: "a whole number",
     float: "a number",
     str: "text",
+    timedelta: "a timedelta",
     os.PathLike: "a path",
     Mapping: "a mapping",
     Sequence: "a list",
@@ -54,7 +56,11 @@ def require_type(option: str, value: Any, hint: Any) -> None:
     if len(wanted) == 1 and get_origin(wanted[0]) is Literal:
         require_choice(option, value, wanted[0])
     given = "NaN" if isinstance(value, float) and value != value else type(value).__name__
-    raise ConfigError(f"{option} can't be {given}. Give {', or '.join(map(_in_words, wanted))}.")
+    names = dict.fromkeys((get_origin(kind) or kind).__name__ for kind in wanted)
+    raise ConfigError(
+        f"{option} must be of type {' or '.join(names)}, not {given}. "
+        f"Give {', or '.join(map(_in_words, wanted))}."
+    )
 
 
 def _checking(function: Callable[..., Any], annotated: Any) -> Callable[..., Any]:
@@ -107,4 +113,4 @@ def _in_words(kind: Any) -> str:
     origin = get_origin(kind) or kind
     if origin is Literal:
         return ", ".join(map(repr, get_args(kind)))
-    return _IN_WORDS.get(origin) or f"a {origin.__name__}"
+    return _IN_WORDS.get(origin) or f"{origin.__name__}(…)"
