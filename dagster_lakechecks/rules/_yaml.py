@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
 import yaml
 
@@ -19,8 +19,7 @@ _LOCAL_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}\b|\d\d?[/-]\d\d?[/-](\d\d){1,2}\b
 _BELOW_MICROSECONDS = re.compile(r"\.\d{6}0*[1-9]")
 
 
-@dataclass(frozen=True)
-class Misreading:
+class Misreading(NamedTuple):
     path: Path
     line: int
     problem: str
