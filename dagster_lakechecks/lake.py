@@ -52,12 +52,14 @@ from dagster_lakechecks.model.policy import Severity
 from dagster_lakechecks.model.result import Commit, Report
 from dagster_lakechecks.model.rule import Check, Rule
 from dagster_lakechecks.model.source import Partition
+from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import as_names, require_choice, require_count
 from dagster_lakechecks.rulebook import effects
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
 from dagster_lakechecks.rulebook.namespace import Namespace
 
 
+@typed
 class Lake:
     """A DuckLake whose writes pass through its checks. docs/configuration.md has the options.
 

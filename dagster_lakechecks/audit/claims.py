@@ -77,6 +77,7 @@ def fault_of_result(result: CheckResult, entry: Entry | None) -> str | None:
         return f"The stamp lays {judged:,} of {result.n_fail:,} failing rows to the load."
     within = entry.record.policy.level(judged, result.n_checked or 0) == "within"
     status = "passed" if within and not result.n_quarantined else "failed"
-    if result.status != status:
+    # The first release lost the tolerance of some rules, and so failed them at any count.
+    if result.status != status and not (result.status == "failed" and judged):
         return f"The stamp says {result.status!r}, and its own count of {judged:,} is {status!r}."
     return None

@@ -8,10 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from types import UnionType
 from typing import Literal
 
 from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.model.source import detach_mappings
+from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import require_choice
 
 Backend = Literal["sqlite", "duckdb", "postgres"]
@@ -20,6 +21,7 @@ SslMode = Literal["disable", "allow", "prefer", "require", "verify-ca", "verify-
 Setting = str | int | float | bool
 
 
+@typed
 @dataclass(frozen=True, kw_only=True)
 class Postgres:
     """A PostgreSQL catalog. `schema` holds DuckLake's tables, so a database can serve many."""
@@ -28,7 +30,7 @@ class Postgres:
     database: str
     user: str
     password: str | None = field(default=None, repr=False)
-    port: int = 5432
+    port: int | None = 5432
     schema: str | None = None
     sslmode: str | None = None
 
@@ -36,12 +38,11 @@ class Postgres:
         for name in ("host", "database", "user"):
             if not getattr(self, name):
                 raise ConfigError(f"Postgres needs a {name}. Is its variable set?")
-        _require_types(self, str, "host", "database", "user", "password", "schema")
-        _require_types(self, int, "port")
         if self.sslmode is not None:
             require_choice("sslmode", self.sslmode, SslMode)
 
 
+@typed
 @dataclass(frozen=True, kw_only=True)
 class S3:
     """Credentials for S3 or a compatible store. `endpoint` is `host:port`, or a URL."""
@@ -55,22 +56,12 @@ class S3:
     use_ssl: bool | None = None
 
     def __post_init__(self) -> None:
-        _require_types(self, str, "key_id", "secret", "session_token", "region", "endpoint")
-        _require_types(self, bool, "use_ssl")
         if bool(self.key_id) != bool(self.secret):
             raise ConfigError("S3 needs key_id and secret together. Are both variables set?")
         if "@" in (self.endpoint or ""):
             raise ConfigError("S3's endpoint holds credentials. Give them as key_id and secret.")
         if self.url_style is not None:
             require_choice("url_style", self.url_style, Literal["path", "vhost"])
-
-
-def _require_types(holder: object, expected: type | UnionType, *names: str) -> None:
-    """The message shows no value, since it may be a secret."""
-    for name in names:
-        if not isinstance(value := getattr(holder, name), expected | None):
-            wanted = getattr(expected, "__name__", expected)
-            raise ConfigError(f"{name} must be of type {wanted}, not {type(value).__name__}.")
 
 
 def _current_folder() -> Path:
@@ -80,6 +71,7 @@ def _current_folder() -> Path:
         return Path()
 
 
+@typed
 @dataclass(frozen=True, kw_only=True)
 class LakeConfig:
     """Everything needed to attach a lake. docs/configuration.md describes each option."""
@@ -99,14 +91,7 @@ class LakeConfig:
     """Where relative paths start. It is fixed here, or a later chdir would move the lock."""
 
     def __post_init__(self) -> None:
-        _require_types(self, str | os.PathLike, "path", "data_path")
-        _require_types(self, str | Postgres, "catalog")
-        _require_types(self, S3, "s3")
-        _require_types(self, Mapping, "attach_options", "settings")
-        _require_types(self, bool, "read_only")
-        for name, value in {**self.attach_options, **self.settings}.items():
-            if not (isinstance(name, str) and isinstance(value, Setting)):
-                raise ConfigError(f"The option {name!r} takes text, a number, True or False.")
+        detach_mappings(self)
         for name in ("alias", "schema"):
             if not (isinstance(value := getattr(self, name), str) and value):
                 raise ConfigError(f"{name}={value!r} is not valid. Give a name.")
@@ -127,10 +112,9 @@ class LakeConfig:
             )
         if self.path is not None and self.data_path is not None:
             raise ConfigError("A lake at `path` keeps its data there. Use data_path with catalog.")
-        require_choice("locking", self.locking, Locking)
         if self.locking == "table" and self.backend != "postgres":
             raise ConfigError("locking='table' needs a PostgreSQL catalog.")
-        if not (isinstance(self.lock_timeout, int | float) and self.lock_timeout >= 0):
+        if self.lock_timeout < 0:
             raise ConfigError(f"lock_timeout={self.lock_timeout!r} must be 0 seconds or more.")
 
     @property

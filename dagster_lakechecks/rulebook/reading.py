@@ -246,6 +246,9 @@ class _Reader:
             self._function(fold(node["function_name"]), schemas)
         elif kind == "COLUMN_REF":
             *qualifiers, column = map(fold, node["column_names"])
+            if len(qualifiers) == 3 and qualifiers[0] != fold(self._namespace.alias):
+                # A fingerprint leaves out the first of four names, so it can't vouch for a count.
+                self.found.volatile = self.found.volatile or "it names a field four names deep"
             if column in purity.VIRTUAL_COLUMNS or (
                 column in purity.CLOCK_COLUMNS and not qualifiers
             ):

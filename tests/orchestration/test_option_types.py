@@ -42,6 +42,21 @@ def test_a_lake_and_its_writes_name_an_option_of_the_wrong_type(lake, tmp_path):
     assert lake.write("t", table(x=[1]), dry_run=None, strict=None, metadata=None).changed
 
 
+def test_a_lake_refuses_wrong_values_that_are_empty_or_look_like_numbers(lake, tmp_path):
+    wrong = [{"severities": []}, {"settings": ""}, {"lock_timeout": True}]
+    refuses(lambda **option: lc.Lake(tmp_path / "new", **option), wrong)
+    refuses(lake.transaction, [{"metadata": []}])
+    refuses(lake.upkeep, [{"max_deleted": True}])
+    refuses(lambda **option: lake.retry_quarantined("t", **option), [{"fix": []}, {"where": 0}])
+
+
+def test_a_lake_keeps_the_settings_that_it_was_opened_with(lake_options):
+    settings = {"threads": 1}
+    with lc.Lake(**lake_options, settings=settings) as lake:
+        settings["threads"] = 2
+        assert lake.sql("SELECT current_setting('threads')", snapshot=0).fetchall() == [(1,)]
+
+
 def test_definitions_name_an_option_of_the_wrong_type():
     refuses(lambda **option: lc.LakeResource(path="unused", **option), GATE)
     refuses(lc.lake_table, [*WRITE, {"metadata": []}, {"partitioned_checks": "no"}])

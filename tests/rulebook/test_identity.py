@@ -39,8 +39,7 @@ def test_a_rule_keeps_its_policy_however_duckdb_respells_its_sql(lake, lake_opti
 def test_a_rule_that_changes_only_in_the_first_of_four_names_is_replaced(lake):
     lake.write("t", Query("SELECT {'x': {'y': {'z': 1}}} AS a, {'x': {'y': {'z': -1}}} AS b"))
     lake.add_checks("t", rules.expression("positive", "a.x.y.z > 0"))
-    lake.add_checks("t", rules.expression("positive", "b.x.y.z > 0"))
-    assert lake.run_checks()["positive"].n_fail == 1
+    assert lake.add_checks("t", rules.expression("positive", "b.x.y.z > 0")).report.failures
 
 
 def test_changing_a_rule_that_was_handed_in_or_out_changes_nothing(lake):
