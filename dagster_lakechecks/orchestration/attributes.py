@@ -76,16 +76,12 @@ class TableModel(dg.Model):
 Tables = dict[str, Annotated[TableModel, pydantic.BeforeValidator(lambda given: given or {})]]
 
 
-class _Exact(dg.Model, dg.Resolvable):
-    model_config = pydantic.ConfigDict(strict=True, allow_inf_nan=False)
-
-
-class SensorModel(_Exact):
+class SensorModel(dg.Model, dg.Resolvable):
     minimum_interval_seconds: int = pydantic.Field(default=30, gt=0)
     running: bool = pydantic.Field(default=True, description="Whether it starts turned on.")
 
 
-class _Scheduled(_Exact):
+class _Scheduled(dg.Model, dg.Resolvable):
     cron_schedule: str
     execution_timezone: str = "UTC"
     running: bool = pydantic.Field(default=True, description="Whether it starts turned on.")

@@ -36,7 +36,7 @@ from dagster_lakechecks.writing.schema import UNTYPED_COMMENT
 _EXACT_TYPES = {
     "lake": attributes.LakeModel,
     "tables": attributes.Tables,
-    "all_tables": pydantic.StrictBool,
+    "all_tables": bool,
     "severities": attributes.Severities,
     "sensor": SensorModel,
     "schedules": dict[str, ScheduleModel],

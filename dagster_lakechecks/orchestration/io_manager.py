@@ -50,7 +50,6 @@ class LakeIOManager(dg.ConfigurableIOManager):
         require_known(options, type(self).model_fields, "LakeIOManager")
         if not dagster_internals.is_resource(options.get("lake")):
             raise ConfigError("LakeIOManager needs its lake. Give lake=LakeResource(…).")
-        require_type("pin_inputs", options.get("pin_inputs", False), bool)
         with naming_bad_options("LakeIOManager"):
             super().__init__(**options)
 

@@ -16,7 +16,6 @@ from dagster_lakechecks.catalog.config import S3, Postgres
 from dagster_lakechecks.lake import Lake
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.options import GateOptions
-from dagster_lakechecks.model.typed import require_type
 from dagster_lakechecks.model.validation import require_known
 from dagster_lakechecks.orchestration import access, multi_asset
 from dagster_lakechecks.orchestration.credentials import conceal, reveal
@@ -143,15 +142,6 @@ class LakeResource(DuckDBResource):
         return table
 
 
-NOT_TEXT: dict[str, Any] = {
-    name: field.annotation
-    for model in (LakeResource, PostgresConfig, S3Config)
-    for name, field in model.model_fields.items()
-    if field.annotation in (bool, int, float, bool | None, float | None)
-}
-"""The switches and numbers, with their types. Pydantic would take "5" or True for a number."""
-
-
 @contextmanager
 def naming_bad_options(holder: str) -> Iterator[None]:
     try:
@@ -189,7 +179,6 @@ def default_schema(resource: LakeResource) -> str | None:
 
 def _as_config(options: Mapping[str, Any]) -> dict[str, Any]:
     """The options of `Lake`, in the forms that Dagster's config can hold."""
-    _require_exact_types(options)
     config = {
         name: os.fspath(value) if isinstance(value, os.PathLike) else value
         for name, value in options.items()
@@ -205,15 +194,8 @@ def _as_config(options: Mapping[str, Any]) -> dict[str, Any]:
         given = vars(value) if isinstance(value := config.get(name), typed) else value
         if isinstance(given, Mapping):
             require_known(given, [field.name for field in fields(typed)], typed.__name__)
-            _require_exact_types(given)
             config[name] = model(**conceal(given))
     return config
-
-
-def _require_exact_types(options: Mapping[str, Any]) -> None:
-    for name, value in options.items():
-        if name in NOT_TEXT:
-            require_type(name, value, NOT_TEXT[name])
 
 
 def _lake_options(resource: LakeResource) -> dict[str, Any]:

@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
-import pydantic
 import yaml
 
 from dagster_lakechecks.model.errors import ConfigError, LakeChecksError
 from dagster_lakechecks.orchestration import dagster_internals
-from dagster_lakechecks.orchestration.resource import NOT_TEXT, naming_bad_options
 from dagster_lakechecks.rules._yaml import misreadings
 
 
@@ -44,9 +42,7 @@ def resolve_option(context: dg.ResolutionContext, value: Any) -> Any:
         with pointing_at(context):
             raise ConfigError(f"{value} has no value. Set the environment variable.")
     # Dagster reads the result as Python if it can, so that a password 1e5 would become 100000.0.
-    text, name = str(context.resolve_value(f"${value}"))[1:], str(context.path[-1])
-    with pointing_at(context), naming_bad_options("The lake"):
-        return pydantic.TypeAdapter(NOT_TEXT.get(name, str)).validate_python(text)
+    return str(context.resolve_value(f"${value}"))[1:]
 
 
 def require_unambiguous(context: dg.ResolutionContext) -> None:

@@ -240,7 +240,6 @@ NESTED = nested_aliases("[{}]", depth=5)  # Dagster walks them before the compon
         (rules_of("t", "    - {rule: accepted_values, column: c, values: [0x1F]}"), 7, "as 31"),
         (rules_of("t", "    - {rule: accepted_range, column: c, min: 04.03.2024}"), 7, "YYYY"),
         (rules_of("t", f"    - {{rule: unique, columns: {NESTED}}}"), 7, "Aliases"),
-        ("lake: {path: lake, strict: 'false'}", 3, "Give True or False"),
         (rules_of("pickled", UNIQUE), 5, "would not gate the asset pickled"),
         ("lake: {path: lake}\nschedules:\n  s: {cron_schedule: often}", 5, "cron"),
     ],

@@ -58,11 +58,11 @@ def test_a_lake_keeps_the_settings_that_it_was_opened_with(lake_options):
 
 
 def test_definitions_name_an_option_of_the_wrong_type():
-    refuses(lambda **option: lc.LakeResource(path="unused", **option), GATE)
+    refuses(lambda **option: lc.LakeResource(path="unused", **option), [{"strict": "nope"}])
     refuses(lc.lake_table, [*WRITE, {"metadata": []}, {"partitioned_checks": "no"}])
     refuses(
         lambda **option: lc.LakeIOManager(**{"lake": RESOURCE, **option}),
-        [{"pin_inputs": "false"}, {"default_input": "panda"}, {"lake": "folder"}],
+        [{"pin_inputs": "nope"}, {"default_input": "panda"}, {"lake": "folder"}],
     )
     refuses(lambda **option: lc.build_lake_checks(RESOURCE, [], **option), [{"resource_key": 1}])
     refuses(
@@ -71,6 +71,11 @@ def test_definitions_name_an_option_of_the_wrong_type():
     )
     refuses(lc.build_upkeep_job, [{"max_deleted": True}, {"name": None}, {"grace": 0}])
     refuses(lc.build_upkeep_schedule, [{"cron_schedule": 3}])
+
+
+def test_a_resource_reads_text_as_dagsters_config_does():
+    resource = lc.LakeResource(path="unused", strict="false", check_timeout="5")
+    assert (resource.strict, resource.check_timeout) == (False, 5)
 
 
 def test_the_error_shows_no_secret():
