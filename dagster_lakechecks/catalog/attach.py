@@ -9,12 +9,14 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 import duckdb
 
-from dagster_lakechecks.catalog import extensions
+from dagster_lakechecks.catalog import data_path, extensions, other_lakes
 from dagster_lakechecks.catalog.config import LakeConfig, Postgres, Setting
 from dagster_lakechecks.catalog.locks import SECONDS_BETWEEN_NOTICES, FileLock, Lock
 from dagster_lakechecks.catalog.postgres_lock import PostgresLock
@@ -30,6 +32,7 @@ _BACKEND_EXTENSIONS = {"sqlite": "sqlite_scanner", "postgres": "postgres_scanner
 _CONNECTION_DEFAULTS = (
     "connect_timeout=30 keepalives_idle=30 keepalives_interval=10 keepalives_count=3"
 )
+_PLAIN_BACKSLASHES = "-cstandard_conforming_strings=on"
 
 _opening: dict[str, threading.Lock] = {}
 
@@ -44,6 +47,12 @@ def metadata_schema(config: LakeConfig) -> str | None:
     default = "public" if config.backend == "postgres" else None
     schema = _given(config).get("METADATA_SCHEMA", typed or default)
     return None if schema is None else str(schema)
+
+
+def own_tables(config: LakeConfig) -> str:
+    """The quoted schema of DuckLake's own tables."""
+    parts = (metadata_database(config), metadata_schema(config) or "main")
+    return ".".join(map(identifier, parts))
 
 
 def new_lock(root: duckdb.DuckDBPyConnection, config: LakeConfig, database: str = "") -> Lock:
@@ -73,10 +82,18 @@ def connect(config: LakeConfig) -> duckdb.DuckDBPyConnection:
 def _open(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> duckdb.DuckDBPyConnection:
     if config.backend == "sqlite" and config.path is None:
         _refuse_other_database(root, config)  # the attach would change its journal mode
-    if not _attach_existing(root, config):
-        if config.read_only:
-            raise _not_found(config)
+    if config.backend == "duckdb" and config.file and other_lakes.kind_of(config.file) == "sqlite":
+        raise LakeUnavailable(
+            f"{config.file} is a SQLite file. Give it as catalog='sqlite:{config.file}'."
+        )
+    if _attach_existing(root, config):
+        return root
+    if config.read_only:
+        raise _not_found(config)
+    if (obstacle := other_lakes.obstacle_to_creating(root, config)) is None:
         _create(root, config)
+    elif not _attach_existing(root, config):  # the files may be of a writer that was quicker
+        raise LakeUnavailable(f"There is no lake at {config}, and none was made. {obstacle}")
     return root
 
 
@@ -164,21 +181,45 @@ def _create(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> None:
     """Two first attaches race, so the lake is created under the writers' lock."""
     if config.file:
         config.file.parent.mkdir(parents=True, exist_ok=True)
-        with new_lock(root, config).hold("create the lake"):
-            if not _attach_existing(root, config):
-                _refuse_other_database(root, config)
-                attach_lake(root, config, create=True)
+        while not _create_file(root, config) and not _attach_existing(root, config):
+            pass
         return
     if config.data_location is None:
-        raise LakeNotFound(f"There is no lake at {config} yet. Give data_path to create one.")
+        raise LakeNotFound(
+            f"There is no lake at {config} yet, in the schema {metadata_schema(config)}. Give "
+            "data_path to create one, or name the schema that holds it."
+        )
     # Before the lake exists, a lock in PostgreSQL needs an attach of its own.
     secret = f"SECRET {POSTGRES_SECRET}, " if isinstance(config.catalog, Postgres) else ""
     with (
         _plainly(root, config, f"{secret}READ_WRITE") as plain,
         new_lock(root, config, plain).hold("create the lake"),
     ):
-        if not _attach_existing(root, config):
-            attach_lake(root, config, create=True)
+        if _attach_existing(root, config):
+            return
+        if schemas := other_lakes.schemas_using(root, plain, config.data_location):
+            raise _in_other_schema(config, schemas[0])
+        attach_lake(root, config, create=True)
+
+
+def _create_file(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> bool:
+    """False if another process has the file open. It may want the lock, so we don't wait here."""
+    impatient = replace(config, lock_timeout=0)
+    with new_lock(root, config).hold("create the lake"), suppress(LockTimeout):
+        if not _attach_existing(root, impatient):
+            schemas = _refuse_other_database(root, config)
+            if schemas and config.data_location is None:
+                raise _in_other_schema(config, schemas[0])
+            attach_lake(root, impatient, create=True)
+        return True
+    return False
+
+
+def _in_other_schema(config: LakeConfig, schema: str) -> LakeUnavailable:
+    return LakeUnavailable(
+        f"The lake at {config} is in the schema {schema!r}. Name that, in Postgres(schema=…) or "
+        "the attach option METADATA_SCHEMA. A second lake needs a data_path of its own."
+    )
 
 
 @contextmanager
@@ -192,16 +233,19 @@ def _plainly(root: duckdb.DuckDBPyConnection, config: LakeConfig, options: str) 
         root.execute(f"DETACH {name}")
 
 
-def _refuse_other_database(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> None:
+def _refuse_other_database(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> list[str]:
+    """Gives the schemas in which the catalog's file holds a lake."""
     if not _has_content(config.file):
-        return
+        return []
     with _plainly(root, config, "READ_ONLY") as plain:
-        query = "SELECT table_name FROM duckdb_tables() WHERE database_name = ?"
+        query = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = ?"
         tables = root.execute(query, [plain]).fetchall()
-    if tables and ("ducklake_metadata",) not in tables:
+    schemas = [schema for schema, name in tables if name == "ducklake_metadata"]
+    if tables and not schemas:
         raise LakeUnavailable(
             f"{config.file} is a database, but no DuckLake catalog. Check the location."
         )
+    return schemas
 
 
 def _has_content(file: Path | None) -> bool:
@@ -222,12 +266,12 @@ def _given(config: LakeConfig) -> Mapping[str, Setting]:
     return {name.upper(): value for name, value in config.attach_options.items()}
 
 
-def _attach_options(config: LakeConfig, create: bool) -> Mapping[str, Setting]:
+def _attach_options(config: LakeConfig, create: bool, folder: str | None) -> Mapping[str, Setting]:
     options: dict[str, Setting] = {}
-    if config.data_location:
-        options["DATA_PATH"] = config.data_location
-    if config.path is not None:
-        options["OVERRIDE_DATA_PATH"] = True  # the folder may have moved
+    if folder:
+        options["DATA_PATH"] = folder
+        # DuckLake compares paths as text, so `data_path.confirm` does it instead.
+        options["OVERRIDE_DATA_PATH"] = config.path is not None or "DATA_PATH" not in _given(config)
     if config.read_only:
         options["READ_ONLY"] = True
     elif config.backend == "sqlite":
@@ -246,12 +290,51 @@ def _attach_options(config: LakeConfig, create: bool) -> Mapping[str, Setting]:
 
 
 def attach_lake(root: duckdb.DuckDBPyConnection, config: LakeConfig, create: bool) -> None:
-    """Attach, and wait while another process has the catalog's file to itself."""
-    options = ", ".join(
-        f"{identifier(name)} {literal(value)}"
-        for name, value in _attach_options(config, create).items()
-    )
-    target = literal(f"ducklake:{_target(config)}")
+    """Attach, and do so again if the catalog turns out to need other options."""
+    target, detach = _target(config), f"DETACH {identifier(config.alias)}"
+    _attach(root, config, target, _attach_options(config, create, config.data_location))
+    try:
+        is_dictated = _given(config).get("OVERRIDE_DATA_PATH") or "DATA_PATH" in _given(config)
+        folder = None if is_dictated else data_path.confirm(root, config, own_tables(config))
+        mended = _with_plain_backslashes(root, config, target)
+    except BaseException:
+        root.execute(detach)
+        raise
+    if folder or mended != target:
+        root.execute(detach)
+        _attach(
+            root, config, mended, _attach_options(config, False, folder or config.data_location)
+        )
+
+
+def _with_plain_backslashes(
+    root: duckdb.DuckDBPyConnection, config: LakeConfig, target: str
+) -> str:
+    """A server that takes backslashes for escapes would change DuckLake's stamps and statistics.
+
+    The option is sent only to such a server, since a pooler may refuse it.
+    """
+    if config.backend != "postgres":
+        return target
+    arguments = [metadata_database(config), "SELECT current_setting('standard_conforming_strings')"]
+    if root.execute("FROM postgres_query(?, ?)", arguments).fetchall() == [("on",)]:
+        return target
+    if "options=" in target.replace(" ", ""):
+        raise ConfigError(
+            "The server has standard_conforming_strings off, which changes text that DuckLake "
+            f"stores. Add {_PLAIN_BACKSLASHES} to the options of the connection string."
+        )
+    if target.startswith(("postgres:postgres://", "postgres:postgresql://")):
+        return f"{target}{'&' if '?' in target else '?'}options={quote(_PLAIN_BACKSLASHES)}"
+    return f"{target} options={_PLAIN_BACKSLASHES}"
+
+
+def _attach(
+    root: duckdb.DuckDBPyConnection, config: LakeConfig, catalog: str, given: Mapping[str, Setting]
+) -> None:
+    """Waits while another process has the catalog's file to itself."""
+    options = ", ".join(f"{identifier(name)} {literal(value)}" for name, value in given.items())
+    target = literal(f"ducklake:{catalog}")
     started = noticed = time.monotonic()
     while True:
         try:

@@ -19,6 +19,8 @@ Locking = Literal["lake", "table"]
 SslMode = Literal["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]
 Setting = str | int | float | bool
 
+_CATALOG_PREFIX = re.compile("(ducklake|duckdb|sqlite|postgres|postgresql|mysql|md):")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Postgres:
@@ -125,6 +127,10 @@ class LakeConfig:
             raise ConfigError(
                 "path is a local folder. For object storage use catalog and data_path."
             )
+        if isinstance(self.path, str) and _CATALOG_PREFIX.match(self.path):
+            raise ConfigError("path is a folder, and this names a catalog. Give it as catalog.")
+        if not self.target:
+            raise ConfigError("DuckLake's default secret is not supported. Name the catalog.")
         if self.path is not None and self.data_path is not None:
             raise ConfigError("A lake at `path` keeps its data there. Use data_path with catalog.")
         require_choice("locking", self.locking, Locking)
@@ -176,7 +182,8 @@ class LakeConfig:
         if self.data_path is None:
             return None
         location = os.fspath(self.data_path)
-        return location if "://" in location else f"{self._absolute(location)}/"
+        is_url = "://" in location or location.startswith("file:/")
+        return location if is_url else f"{self._absolute(location)}/"
 
     def _absolute(self, path: str | os.PathLike[str]) -> Path:
         return (self.folder / Path(path).expanduser()).resolve()
