@@ -6,26 +6,27 @@ go of it again, so that loads wait for one step and not for the whole upkeep.
 
 from __future__ import annotations
 
-import glob
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
-from pathlib import PurePath
 
-from dagster_lakechecks.audit import archive
+from dagster_lakechecks.audit import archive, deleting
 from dagster_lakechecks.catalog import snapshots
 from dagster_lakechecks.catalog.database import Database, Row, Session
 from dagster_lakechecks.catalog.locks import Claim
+from dagster_lakechecks.catalog.stored_options import StoredOption, stored_options
 from dagster_lakechecks.gate import loading
 from dagster_lakechecks.gate.attempt import Attempt
-from dagster_lakechecks.model.errors import ConfigError, LakeUnavailable
+from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions, GateOptions
 
 YOUNGEST_ORPHAN = timedelta(hours=1)
 """A client outside the gate takes no lock, and its uncommitted files look like orphans."""
+
+_DEFAULT_AGES = {"expire_older_than": timedelta(days=30), "delete_older_than": timedelta(days=1)}
+_DEFAULT_MAX_DELETED = 0.2
 
 _Commit = Callable[[str, Callable[[Attempt], object], TableName | None], None]
 
@@ -57,17 +58,16 @@ def upkeep(
     *,
     keep: timedelta | None = None,
     grace: timedelta | None = None,
-    max_deleted: float = 0.2,
+    max_deleted: float | None = None,
     author: str | None = None,
     message: str | None = None,
     metadata: Mapping[str, str] | None = None,
 ) -> UpkeepReport:
     """Compact, expire snapshots older than `keep`, and delete files unused for `grace`.
 
-    A file is rewritten once `max_deleted` is the share of its rows that have been deleted.
+    A file is rewritten once `max_deleted` is the share of its rows that have been deleted. What
+    is None comes from the lake's stored options.
     """
-    keep = timedelta(days=30) if keep is None else keep
-    grace = timedelta(days=1) if grace is None else grace
     require_valid(keep, grace, max_deleted)
     gate = replace(gate, require_metadata=())  # it is demanded of loads, and this is none
 
@@ -78,20 +78,23 @@ def upkeep(
         loading.run(database, gate, options, [step], purpose, lambda: claim, compacts=table)
 
     with database.translating_errors("do the upkeep"):
-        _require_no_file_lost(database)
-        n_compacted = _compact(database, commit, max_deleted)
+        stored = stored_options(database)
+        keep = _stored_age(database, stored, "expire_older_than") if keep is None else keep
+        grace = _stored_age(database, stored, "delete_older_than") if grace is None else grace
+        deleting.require_no_file_lost(database)
+        n_compacted, notes = _compact(database, commit, stored, max_deleted)
         n_expired = _expire(database, commit, _ago(keep))
-        with _locked(database, "delete old files") as session:
-            n_old = len(_call(session, "cleanup_old_files", older_than=_ago(grace)))
-        n_orphans, notes = _delete_orphans(database, _ago(max(grace, YOUNGEST_ORPHAN)))
-    return UpkeepReport(n_compacted, n_expired, n_old, n_orphans, notes)
+        gone = deleting.delete_files(database, _ago(grace), _ago(max(grace, YOUNGEST_ORPHAN)))
+    return UpkeepReport(
+        n_compacted, n_expired, len(gone.old), len(gone.orphans), (*notes, *gone.notes)
+    )
 
 
 def require_valid(keep: object, grace: object, max_deleted: object) -> None:
     for name, age in {"keep": keep, "grace": grace}.items():
         if age is not None and (not isinstance(age, timedelta) or age < timedelta(0)):
             raise ConfigError(f"{name}={age!r} is not valid. Give a timedelta of 0 or more.")
-    if not isinstance(max_deleted, int | float) or not 0 <= max_deleted <= 1:
+    if not isinstance(max_deleted, int | float | None) or not 0 <= (max_deleted or 0) <= 1:
         raise ConfigError(f"max_deleted={max_deleted!r} is not valid. Give a share from 0 to 1.")
 
 
@@ -100,33 +103,46 @@ def _ago(age: timedelta) -> datetime:
     return now - min(age, now - datetime.fromtimestamp(0, UTC))
 
 
-def _require_no_file_lost(database: Database) -> None:
-    """Old snapshots and old files may be all that is left of a lost file's rows."""
-
-    def in_use() -> set[str]:
-        rows = database.native_metadata(
-            "SELECT f.path FROM (SELECT table_id, path, path_is_relative, end_snapshot FROM "
-            "{schema}ducklake_data_file UNION ALL SELECT table_id, path, path_is_relative, "
-            "end_snapshot FROM {schema}ducklake_delete_file) f "
-            "JOIN {schema}ducklake_table t USING (table_id) "
-            "JOIN {schema}ducklake_schema s USING (schema_id) "
-            "WHERE f.end_snapshot IS NULL AND t.end_snapshot IS NULL "
-            "AND f.path_is_relative AND t.path_is_relative AND s.path_is_relative"
-        )
-        return {PurePath(path).name for (path,) in rows}
-
-    expected = in_use()
-    ((folder,),) = database.metadata("SELECT data_path FROM ducklake_settings(?)", [database.alias])
-    listed = database.metadata("FROM glob(?)", [f"{glob.escape(folder)}**"]) if expected else []
-    lost = expected - {PurePath(path).name for (path,) in listed}
-    if lost and (lost := lost & in_use()):  # another upkeep may have replaced them meanwhile
-        raise LakeUnavailable(
-            f"No upkeep was done, because {len(lost):,} of the lake's files are missing from "
-            f"{folder}, such as {min(lost)}. Restore them, or replace their tables, first."
-        )
+def _stored_age(database: Database, stored: Sequence[StoredOption], name: str) -> timedelta:
+    """Snapshots belong to the whole lake, so a table's or a schema's option can only add to it."""
+    held = [option for option in stored if option.name == name and option.value]
+    ages = [] if any(option.scope is None for option in held) else [_DEFAULT_AGES[name]]
+    for option in held:
+        with database.session() as session:  # months and years differ in length
+            seconds = session.value(
+                "SELECT if(age IS NULL, -1, epoch(now()) - epoch(now() - least(age, "
+                "INTERVAL 1000 YEARS))) FROM (SELECT TRY_CAST(? AS INTERVAL) AS age)",
+                [option.value],
+            )
+        if seconds < 0:
+            raise ConfigError(
+                f"The lake's stored option {name} is {option.value!r}. Set it to an interval of "
+                "0 or more, such as '7 days'."
+            )
+        ages.append(timedelta(seconds=seconds))
+    return max(ages)
 
 
-def _compact(database: Database, commit: _Commit, max_deleted: float) -> int:
+def _compact(
+    database: Database, commit: _Commit, stored: Sequence[StoredOption], max_deleted: float | None
+) -> tuple[int, list[str]]:
+    notes: dict[str, None] = {}
+
+    def allowed(n_files: int, kind: str) -> Iterator[tuple[TableName, Mapping[str, str]]]:
+        for table, options in _tables_with(database, stored, n_files, kind):
+            if options.get("auto_compact", "true") == "true":
+                yield table, options
+            else:
+                notes[f"{table} was not compacted, because its auto_compact is off."] = None
+
+    def threshold(table: TableName, options: Mapping[str, str]) -> float:
+        own = options.get("rewrite_delete_threshold")
+        if max_deleted is None:
+            return float(own or _DEFAULT_MAX_DELETED)
+        if own and float(own) != max_deleted:
+            notes[f"max_deleted took the place of the rewrite_delete_threshold of {table}."] = None
+        return max_deleted
+
     def run(function: str, table: TableName, **options: object) -> int:
         done: list[Row] = []
 
@@ -139,23 +155,29 @@ def _compact(database: Database, commit: _Commit, max_deleted: float) -> int:
         return sum(int(n_files) for _, _, n_files, _ in done)
 
     n_rewritten = sum(
-        run("rewrite_data_files", table, delete_threshold=max_deleted)
-        for table in _tables_with(database, 1, "ducklake_delete_file")
+        run("rewrite_data_files", table, delete_threshold=threshold(table, options))
+        for table, options in allowed(1, "ducklake_delete_file")
     )
-    return n_rewritten + sum(
-        run("merge_adjacent_files", table)
-        for table in _tables_with(database, 2, "ducklake_data_file")
+    n_merged = sum(
+        run("merge_adjacent_files", table) for table, _ in allowed(2, "ducklake_data_file")
     )
+    return n_rewritten + n_merged, list(notes)
 
 
-def _tables_with(database: Database, n_files: int, kind: str) -> list[TableName]:
+def _tables_with(
+    database: Database, stored: Sequence[StoredOption], n_files: int, kind: str
+) -> Iterator[tuple[TableName, Mapping[str, str]]]:
+    """The tables that have so many files, each with the stored options that hold for it."""
     rows = database.native_metadata(
-        f"SELECT table_id FROM {{schema}}{kind} WHERE end_snapshot IS NULL "
-        f"GROUP BY table_id HAVING count(*) >= {n_files:d}"
+        "SELECT schema_id, table_id, schema_name, table_name FROM {schema}ducklake_table t "
+        "JOIN {schema}ducklake_schema USING (schema_id) WHERE t.end_snapshot IS NULL "
+        f"AND table_id IN (SELECT table_id FROM {{schema}}{kind} WHERE end_snapshot IS NULL "
+        f"GROUP BY table_id HAVING count(*) >= {n_files:d}) ORDER BY table_id"
     )
-    wanted = {int(id_) for (id_,) in rows}
-    ids = snapshots.table_ids(database, snapshots.latest_snapshot_id(database))
-    return [table for table, id_ in ids.items() if id_ in wanted]
+    for schema_id, table_id, *name in rows:
+        scopes = [(None, None), ("schema", int(schema_id)), ("table", int(table_id))]
+        held = (o for scope in scopes for o in stored if (o.scope, o.scope_id) == scope)
+        yield TableName(*name), {option.name: option.value for option in held}
 
 
 def _expire(database: Database, commit: _Commit, before: datetime) -> int:
@@ -164,31 +186,9 @@ def _expire(database: Database, commit: _Commit, before: datetime) -> int:
     if not old:
         return 0
     commit("archive snapshots", lambda attempt: archive.store(attempt.session, old), None)
-    with _locked(database, "expire snapshots") as session:
+    with database.new_lock().hold("expire snapshots"), database.session() as session:
         versions = [snapshot.id for snapshot in old]
         return len(_call(session, "expire_snapshots", versions=versions))
-
-
-def _delete_orphans(database: Database, before: datetime) -> tuple[int, tuple[str, ...]]:
-    with database.session() as session:
-        found = _call(session, "delete_orphaned_files", older_than=before, dry_run=True)
-    # DuckLake takes any Parquet file under the data path for its own.
-    if foreign := [path for (path,) in found if not PurePath(path).name.startswith("ducklake-")]:
-        note = (
-            f"No orphan file was deleted, because {foreign[0]} would have gone too, and DuckLake "
-            "did not write it. Move such files out of the data path."
-        )
-        return 0, (note,)
-    if not found:
-        return 0, ()
-    with _locked(database, "delete orphan files") as session:
-        return len(_call(session, "delete_orphaned_files", older_than=before)), ()
-
-
-@contextmanager
-def _locked(database: Database, purpose: str) -> Iterator[Session]:
-    with database.new_lock().hold(purpose), database.session() as session:
-        yield session
 
 
 def _call(session: Session, function: str, *arguments: object, **named: object) -> list[Row]:

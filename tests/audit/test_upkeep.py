@@ -135,6 +135,51 @@ def test_a_lake_that_has_lost_a_file_keeps_its_past(lake, tmp_path):
     assert rows(lake, "FROM t AT (VERSION => 1)") == [(1,)]
 
 
+def test_the_lakes_own_retention_holds_unless_another_is_given(lake):
+    for id_ in (1, 2):
+        lake.write("t", table(id=[id_]), mode="append")
+    lake.upkeep()
+
+    def store(name, value, scope=""):
+        outside(lake, f"CALL lake.set_option('{name}', '{value}'{scope})")
+
+    def done(**given):
+        long_ago = "(now() - INTERVAL 6 YEARS)::VARCHAR"
+        for name, column in {
+            "ducklake_snapshot": "snapshot_time",
+            "ducklake_files_scheduled_for_deletion": "schedule_start",
+        }.items():
+            outside(lake, f"UPDATE {lake._database.metadata_table(name)} SET {column} = {long_ago}")
+        report = lake.upkeep(**given)
+        return report.snapshots_expired > 0, report.old_files_deleted
+
+    store("expire_older_than", "7 years")
+    store("delete_older_than", "73 months")
+    assert done() == (False, 0)
+    assert done(grace=timedelta(days=1)) == (False, 2)
+    store("expire_older_than", "-1 day")
+    with pytest.raises(ConfigError, match="expire_older_than"):
+        done()
+    store("expire_older_than", "1 day")
+    store("expire_older_than", "7 years", ", table_name => 't'")
+    assert done() == (False, 0)
+    assert done(keep=timedelta(days=30)) == (True, 0)
+
+
+def test_stored_options_on_compaction_are_honoured_or_named(lake):
+    for name in ("t", "frozen.t"):
+        lake.write(name, table(id=range(10)))
+        outside(lake, f"DELETE FROM {name} WHERE id < 4")
+    outside(lake, "CALL lake.set_option('rewrite_delete_threshold', 0.5, table_name => 't')")
+    outside(lake, "CALL lake.set_option('auto_compact', false, schema => 'frozen')")
+
+    report = lake.upkeep(max_deleted=None)
+    assert (report.files_compacted, len(report.notes)) == (0, 1)
+    assert "frozen.t was not compacted, because its auto_compact" in str(report)
+    report = lake.upkeep(max_deleted=0.3)
+    assert (report.files_compacted, "rewrite_delete_threshold" in str(report)) == (1, True)
+
+
 @pytest.mark.parametrize("wrong", [{"keep": 30}, {"grace": timedelta(-1)}, {"max_deleted": 2}])
 def test_wrong_arguments_are_refused_by_name(wrong):
     with pytest.raises(ConfigError, match=next(iter(wrong))):
