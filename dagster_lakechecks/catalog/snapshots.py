@@ -23,6 +23,12 @@ _HARMLESS = {
     *("compacted_table", "merge_adjacent", "rewrite_delete", "flushed_inlined", "inline_flush"),
     *("created_schema", "dropped_schema", "altered_view", "dropped_view"),
 }
+# A plain cast follows PostgreSQL's DateStyle and DuckDB's Calendar. SQLite holds text.
+_ISO_TIME = {
+    "postgres": "to_json(snapshot_time) #>> '{}'",
+    "duckdb": "make_timestamp(epoch_us(snapshot_time)) || 'Z'",
+    "sqlite": "snapshot_time",
+}
 
 
 @dataclass(frozen=True)
@@ -46,11 +52,16 @@ class Changes:
         )
 
 
+def listed_changes(changes_made: str | None) -> list[tuple[str, str]]:
+    """Each change's kind, and the id or the quoted name of what it changed."""
+    return _CHANGE.findall(changes_made or "")
+
+
 @lru_cache(maxsize=4096)
 def parse_changes(changes_made: str | None) -> Changes:
     table_ids, created = set(), set()
     views = unknown = False
-    for kind, subject in _CHANGE.findall(changes_made or ""):
+    for kind, subject in listed_changes(changes_made):
         parts = [part.replace('""', '"') for part in _NAME_PART.findall(subject)]
         views |= kind in _CHANGES_VIEW
         if kind in _CHANGES_TABLE and subject.isdigit():
@@ -87,7 +98,8 @@ def read_snapshots(
 ) -> list[Snapshot]:
     """The snapshots from `first` to `last` that have not expired, oldest first."""
     rows = database.native_metadata(
-        "SELECT snapshot_id, CAST(snapshot_time AS VARCHAR) AS made_at, changes_made, author, "
+        f"SELECT snapshot_id, {_ISO_TIME[database.config.backend]} AS made_at, "
+        "changes_made, author, "
         "commit_message, commit_extra_info FROM {schema}ducklake_snapshot "
         "JOIN {schema}ducklake_snapshot_changes USING (snapshot_id) "
         f"WHERE snapshot_id >= {first:d}{'' if last is None else f' AND snapshot_id <= {last:d}'} "

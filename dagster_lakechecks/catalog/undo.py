@@ -2,37 +2,67 @@
 
 When the answer to COMMIT does not arrive, DuckLake takes the commit for failed and deletes its
 files, though the server may have committed. No statement of DuckLake's mends such a table, so
-this module, and no other, writes to DuckLake's own tables.
+this module writes to DuckLake's own tables. docs/shared-lake.md lists what it does to each.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import PurePath
 
-import duckdb
-
-from dagster_lakechecks.catalog import attach, snapshots
+from dagster_lakechecks.catalog import attach, paths, snapshots
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.quoting import identifier, literal
 from dagster_lakechecks.catalog.snapshots import Snapshot
+from dagster_lakechecks.catalog.stored_options import lake_option
+from dagster_lakechecks.model.names import INTERNAL_SCHEMA
 
-# Most rows of the catalog carry the snapshots between which they hold. These are overwritten.
-_OVERWRITTEN = ("ducklake_table_stats", "ducklake_table_column_stats", "ducklake_delete_file")
-_ABOUT_FILES = (
-    "ducklake_file_column_stats",
-    "ducklake_file_partition_value",
-    "ducklake_file_variant_stats",
-)
 _KNOWN_FORMAT = "1.0"
+
+# DuckLake's tables, without their prefix, by what tells a commit's rows from the others.
+_VERSIONED = (
+    *("schema", "table", "view", "macro", "column", "tag", "column_tag"),
+    *("partition_info", "sort_info", "data_file", "delete_file"),
+)
+_PARTS_OF_VERSIONED = {
+    "partition_column": ("partition_info", "partition_id"),
+    "sort_expression": ("sort_info", "sort_id"),
+    "macro_impl": ("macro", "macro_id"),
+    "macro_parameters": ("macro", "macro_id"),
+}
+_BY_FILE_ID = {
+    "data_file": "data_file_id",
+    "delete_file": "delete_file_id",  # one that replaces another takes over its begin_snapshot
+    "file_column_stats": "data_file_id",
+    "file_partition_value": "data_file_id",
+    "file_variant_stats": "data_file_id",
+    "column_mapping": "mapping_id",
+    "name_mapping": "mapping_id",
+}
+_STATISTICS = ("table_stats", "table_column_stats")
+
+_INSERTS = {"inserted_into_table", "inlined_insert"}
+_ON_ONE_TABLE = {
+    *_INSERTS,
+    *("deleted_from_table", "inlined_delete", "altered_table", "dropped_table"),
+}
+_REARRANGES = {"merge_adjacent", "rewrite_delete", "inline_flush"}
+_ON_OTHER_OBJECTS = {
+    "altered_view",
+    "created_table",
+    *(
+        f"{verb}_{noun}"
+        for verb in ("created", "dropped")
+        for noun in ("schema", "view", "scalar_macro", "table_macro")
+    ),
+}
 
 
 @dataclass(frozen=True)
 class Before:
-    """The rows of the catalog that a commit is about to overwrite."""
+    """The rows of the catalog that a commit may overwrite or delete."""
 
     base: int
     table_ids: Collection[int] | None
@@ -43,19 +73,18 @@ class Before:
     """The first snapshot after `base`, if there is one yet."""
 
 
-def remember(
-    database: Database, base: int, table_ids: Collection[int] | None, compacting: bool
-) -> Before:
-    names = (*_OVERWRITTEN, "ducklake_data_file", *_ABOUT_FILES) if compacting else _OVERWRITTEN
+def remember(database: Database, base: int, table_ids: Collection[int] | None) -> Before:
+    wanted = {**dict.fromkeys(_STATISTICS, "true"), "delete_file": "end_snapshot IS NULL"}
     parts = (
-        f"(SELECT json_agg(t)::text FROM {{schema}}{name} t WHERE {_among(table_ids)}) AS {name}"
-        for name in names
+        f"(SELECT json_agg(t)::text FROM {{schema}}ducklake_{name} t "
+        f"WHERE {_among(table_ids)} AND {condition}) AS {name}"
+        for name, condition in wanted.items()
     )
     ((following, *rows),) = database.native_metadata(
         f"SELECT min(snapshot_id) AS following, {', '.join(parts)} "
         f"FROM {{schema}}ducklake_snapshot WHERE snapshot_id > {base:d}"
     )
-    saved = {name: text or "[]" for name, text in zip(names, rows, strict=True)}
+    saved = {name: text or "[]" for name, text in zip(wanted, rows, strict=True)}
     return Before(base, table_ids, saved, following)
 
 
@@ -74,7 +103,9 @@ def commits_paused(database: Database) -> Iterator[Callable[[str], object]]:
         cursor.execute("BEGIN")
         execute(
             f"SET LOCAL search_path = {identifier(attach.metadata_schema(database.config) or '')}; "
-            "SET LOCAL lock_timeout = 5000; LOCK TABLE ducklake_snapshot IN EXCLUSIVE MODE"
+            "SET LOCAL lock_timeout = 5000; SET LOCAL statement_timeout = 0; "
+            "SET LOCAL idle_in_transaction_session_timeout = 0; "
+            "LOCK TABLE ducklake_snapshot, ducklake_table_column_stats IN EXCLUSIVE MODE"
         )
         yield execute
         cursor.execute("COMMIT")
@@ -82,110 +113,201 @@ def commits_paused(database: Database) -> Iterator[Callable[[str], object]]:
 
 def missing_files(database: Database, snapshot_id: int) -> list[str]:
     """The files that a commit added, and that can't be found."""
-    added = database.native_metadata(
-        " UNION ALL ".join(
-            f"SELECT table_id, path FROM {{schema}}ducklake_{kind}_file "
-            f"WHERE {_new(f'{kind}_file_id', snapshot_id, '{schema}')}"
-            for kind in ("data", "delete")
-        )
-    )
-    ids, names = {id_ for id_, _ in added}, {PurePath(path).name for _, path in added}
-    paths = [
-        path
-        for table, id_ in snapshots.table_ids(database, snapshot_id).items()
-        if id_ in ids
-        for pair in database.metadata(
-            "SELECT data_file, delete_file FROM ducklake_list_files(?, ?, schema => ?, "
-            "snapshot_version => ?)",
-            [database.alias, table.name, table.schema, snapshot_id],
-        )
-        for path in pair
-        if path and PurePath(path).name in names
-    ]
-    return [path for path in paths if not _exists(database, path)]
+    added = _counted(database, "next_file_id", snapshot_id)
+    ((folder,),) = database.metadata("SELECT data_path FROM ducklake_settings(?)", [database.alias])
+    with database.cursor() as cursor:
+        catalog = paths.CatalogPaths(cursor, attach.own_tables(database.config), folder)
+        files = catalog.files(_within("id", added))
+        return [path for path in files if not paths.exists(cursor, path)]
 
 
-def is_possible(database: Database, before: Before, lost: Snapshot) -> bool:
-    """Whether the catalog is of a known format, and no other commit may have built on this one."""
-    query = "SELECT value FROM {schema}ducklake_metadata WHERE key = 'version'"
-    since = snapshots.read_snapshots(database, before.base + 1)
-    checks = {result.name for result in lost.stamp.report} if lost.stamp else set()
-
-    def is_apart(other: Snapshot) -> bool:
-        subjects = [change.partition(":")[2] for change in (other.changes_made or "").split(",")]
-        return (
-            before.table_ids is not None
-            and all(s.isdigit() and int(s) not in before.table_ids for s in subjects)
-            and not (other.stamp and any(result.name in checks for result in other.stamp.report))
-        )
-
-    return (
-        database.native_metadata(query) == [(_KNOWN_FORMAT,)]
-        and since[-1].id == before.base + len(since)
-        and all(is_apart(other) for other in since if other.id != lost.id)
-    )
-
-
-def statements(database: Database, before: Before, lost: int) -> str:
-    """SQL that empties a snapshot, for `commits_paused`."""
-    schema = literal(attach.metadata_schema(database.config))
-    versioned = database.native_metadata(
-        "SELECT table_name::text, column_name::text FROM information_schema.columns "
-        f"WHERE table_schema = {schema} AND starts_with(table_name, 'ducklake_') "
-        "AND column_name IN ('begin_snapshot', 'end_snapshot')"
-    )
-    sql = [
-        f"DELETE FROM {identifier(name)} WHERE begin_snapshot = {lost:d}"
-        if column == "begin_snapshot"
-        else f"UPDATE {identifier(name)} SET end_snapshot = NULL WHERE end_snapshot = {lost:d}"
-        for name, column in versioned
-    ]
-    sql += [f"DELETE FROM {name} WHERE {_new('data_file_id', lost)}" for name in _ABOUT_FILES]
-    sql.append(f"DELETE FROM ducklake_inlined_data_tables WHERE {_new_schema_version(lost)}")
-    for name, rows in before.rows.items():
+def statements(database: Database, before: Before, lost: Snapshot) -> str | None:
+    """SQL that empties a snapshot, for `commits_paused`. None unless that is known to be safe."""
+    since = snapshots.read_snapshots(database, before.base)
+    kinds = {kind for kind, _ in snapshots.listed_changes(lost.changes_made)}
+    if (
+        lake_option(database, "version") != _KNOWN_FORMAT
+        or not kinds <= _ON_ONE_TABLE | _ON_OTHER_OBJECTS
+        # Expiry deletes the rows that the commit ended, and hides what other commits did.
+        or since[-1].id != before.base + len(since) - 1
+    ):
+        return None
+    made = _ids(database, f"table GROUP BY 1 HAVING min(begin_snapshot) = {lost.id:d}")
+    changed = made | _tables(lost) | _ids(database, f"table WHERE end_snapshot = {lost.id:d}")
+    appended = _only_inserted(lost) - made
+    others = [other for other in since[1:] if other.id != lost.id]
+    if any(_builds_on(database, other, lost, changed, appended) for other in others):
+        return None
+    # What was remembered of these is out of date. An append can be taken back without it.
+    shared = _tables(*others) | _restated(database, before, lost.id)
+    unseen = set() if before.table_ids is None else changed - made - set(before.table_ids)
+    if not changed & (shared | unseen) <= appended:
+        return None
+    restored = changed - shared - unseen
+    if (revival := _revive_delete_files(database, before, restored)) is None:
+        return None
+    sql = [*_announce(lost, changed, made), *_erase(database, lost.id, changed), *revival]
+    for name in _STATISTICS:
         sql += [
-            f"DELETE FROM {name} WHERE {_among(before.table_ids)} "
-            "OR table_id NOT IN (SELECT table_id FROM ducklake_table)",
-            f"INSERT INTO {name} SELECT * "
-            f"FROM json_populate_recordset(NULL::{name}, {literal(rows)})",
+            f"DELETE FROM ducklake_{name} WHERE {_among(restored)}",
+            f"INSERT INTO ducklake_{name} {_remembered(before, name)} WHERE {_among(restored)}",
         ]
-    note = f"Snapshot {lost:d} lost its files with its connection, and was taken back"
-    sql += [
-        "DELETE FROM ducklake_files_scheduled_for_deletion WHERE data_file_id IN "
-        "(SELECT data_file_id FROM ducklake_data_file "
-        "UNION ALL SELECT delete_file_id FROM ducklake_delete_file)",
-        f"UPDATE ducklake_snapshot_changes SET commit_message = '{note}', commit_extra_info = NULL "
-        f"WHERE snapshot_id = {lost:d}",
-        # One more snapshot fails the transactions that saw the lost one, and outdates all caches.
-        "INSERT INTO ducklake_snapshot SELECT snapshot_id + 1, now(), schema_version + 1, "
-        "next_catalog_id, next_file_id + 1 FROM ducklake_snapshot ORDER BY 1 DESC LIMIT 1",
-        "INSERT INTO ducklake_snapshot_changes SELECT (SELECT max(snapshot_id) FROM "
-        "ducklake_snapshot), changes_made, author, commit_message, NULL "
-        f"FROM ducklake_snapshot_changes WHERE snapshot_id = {lost:d}",
-    ]
     return "; ".join(sql)
 
 
-def _among(table_ids: Collection[int] | None) -> str:
-    if table_ids is None:
-        return "true"
-    return f"table_id = ANY(ARRAY{json.dumps(sorted(table_ids))}::bigint[])"
-
-
-def _new(file_id: str, snapshot_id: int, schema: str = "") -> str:
-    counter = f"SELECT next_file_id FROM {schema}ducklake_snapshot WHERE snapshot_id ="
+def _builds_on(
+    database: Database, other: Snapshot, lost: Snapshot, changed: set[int], appended: set[int]
+) -> bool:
+    """Whether a commit may need the lost one. Loads only share the library's own tables."""
+    if other.id < lost.id:
+        return False
+    ids = snapshots.table_ids(database, lost.id)
+    own = {id_ for table, id_ in ids.items() if table.schema == INTERNAL_SCHEMA}
+    kinds = {kind for kind, _ in snapshots.listed_changes(other.changes_made)}
+    checks = [{r.name for r in s.stamp.report} if s.stamp else set() for s in (other, lost)]
     return (
-        f"{file_id} >= ({counter} {snapshot_id - 1:d}) AND {file_id} < ({counter} {snapshot_id:d})"
+        not kinds <= _ON_ONE_TABLE | _REARRANGES
+        or not _tables(other) & changed <= own & appended & _only_inserted(other)
+        or bool(checks[0] & checks[1])
     )
 
 
-def _new_schema_version(snapshot_id: int) -> str:
-    version = "SELECT schema_version FROM ducklake_snapshot WHERE snapshot_id ="
-    return f"schema_version IN ({version} {snapshot_id:d} EXCEPT {version} {snapshot_id - 1:d})"
+def _tables(*commits: Snapshot, but: Collection[str] = ()) -> set[int]:
+    return {
+        int(subject)
+        for commit in commits
+        for kind, subject in snapshots.listed_changes(commit.changes_made)
+        if kind in _ON_ONE_TABLE | _REARRANGES and kind not in but
+    }
 
 
-def _exists(database: Database, path: str) -> bool:
-    try:
-        return bool(database.metadata("SELECT size FROM read_blob(?)", [path]))
-    except duckdb.IOException:
-        return False
+def _only_inserted(commit: Snapshot) -> set[int]:
+    return _tables(commit) - _tables(commit, but=_INSERTS)
+
+
+def _restated(database: Database, before: Before, lost: int) -> set[int]:
+    """The tables whose bounds were changed by no commit, but by someone who mended them."""
+    rows = database.native_metadata(
+        "SELECT to_json(t)::text FROM {schema}ducklake_table_column_stats t "
+        f"WHERE {_among(before.table_ids)} AND NOT xmin = "
+        f"(SELECT xmin FROM {{schema}}ducklake_snapshot WHERE snapshot_id = {lost:d})"
+    )
+    known = {tuple(row.items()) for row in json.loads(before.rows["table_column_stats"])}
+    now = (json.loads(row) for (row,) in rows)
+    return {row["table_id"] for row in now if tuple(row.items()) not in known}
+
+
+def _revive_delete_files(database: Database, before: Before, tables: set[int]) -> list[str] | None:
+    """A commit deletes the row of a delete file that it replaces. None if the file is gone too."""
+    rows = json.loads(before.rows["delete_file"])
+    had = {row["delete_file_id"] for row in rows if row["table_id"] in tables}
+    replaced = had - _ids(database, f"delete_file WHERE {_among(tables)}", "delete_file_id")
+    if not replaced <= _ids(database, "files_scheduled_for_deletion", "data_file_id"):
+        return None
+    return [
+        f"INSERT INTO ducklake_delete_file {_remembered(before, 'delete_file')} "
+        f"WHERE {_among(replaced, 'delete_file_id')}",
+        "DELETE FROM ducklake_files_scheduled_for_deletion "
+        f"WHERE {_among(replaced, 'data_file_id')}",
+    ]
+
+
+def _erase(database: Database, lost: int, tables: set[int]) -> Iterator[str]:
+    """Delete the rows that the commit added, and reopen those that it ended."""
+    began = f"begin_snapshot = {lost:d}"
+    for name, (whole, key) in _PARTS_OF_VERSIONED.items():
+        wholes = f"SELECT {key} FROM ducklake_{whole} WHERE {began}"
+        yield f"DELETE FROM ducklake_{name} WHERE {key} IN ({wholes})"
+    file_ids = _counted(database, "next_file_id", lost)
+    for name, key in _BY_FILE_ID.items():
+        yield f"DELETE FROM ducklake_{name} WHERE {_within(key, file_ids)}"
+    yield f"DELETE FROM ducklake_schema_versions WHERE {began}"
+    inlined = database.native_metadata(
+        "SELECT table_name, schema_version FROM {schema}ducklake_inlined_data_tables "
+        f"WHERE {_among(tables)}"
+    )
+    for name in (*(f"ducklake_{name}" for name in _VERSIONED), *(name for name, _ in inlined)):
+        yield f"DELETE FROM {identifier(name)} WHERE {began}"
+        yield f"UPDATE {identifier(name)} SET end_snapshot = NULL WHERE end_snapshot = {lost:d}"
+    versions = _counted(database, "schema_version + 1", lost)
+    for name in (name for name, version in inlined if version in versions):
+        yield f"DELETE FROM ducklake_inlined_data_tables WHERE table_name = {literal(name)}"
+        yield f"DROP TABLE {identifier(name)}"
+    query = "SELECT tablename::text FROM pg_tables WHERE schemaname = "
+    present = database.native_metadata(query + literal(attach.metadata_schema(database.config)))
+    for name in (f"ducklake_inlined_delete_{id_:d}" for id_ in sorted(tables)):
+        if (name,) in present:
+            yield f"DELETE FROM {name} WHERE {began}"
+
+
+def _announce(lost: Snapshot, changed: set[int], made: set[int]) -> list[str]:
+    """One more snapshot outdates all caches, and conflicts with whoever saw the lost one.
+
+    DuckLake finds conflicts by the listed changes alone, so they say what the undo does.
+    """
+    changes = [f"dropped_table:{id_}" for id_ in sorted(made)] + [
+        f"{kind}:{id_}"
+        for id_ in sorted(changed - made)
+        for kind in ("deleted_from_table", "altered_table")
+    ]
+
+    def quoted(name: str) -> str:
+        return f"""'"' || replace({name}, '"', '""') || '"'"""
+
+    ended = f"o.end_snapshot = {lost.id:d}"
+    more = [
+        f"SELECT 'created_schema:' || {quoted('schema_name')} FROM ducklake_schema o WHERE {ended}",
+        *(
+            f"SELECT 'dropped_{kind}:' || {kind}_id FROM ducklake_{kind} "
+            f"GROUP BY {kind}_id HAVING min(begin_snapshot) = {lost.id:d}"
+            for kind in ("schema", "view")
+        ),
+        *(
+            f"SELECT 'created_{kind}:' || {quoted('schema_name')} || '.' || "
+            f"{quoted(f'{kind}_name')} FROM ducklake_{kind} o "
+            f"JOIN ducklake_schema USING (schema_id) WHERE {ended}"
+            for kind in ("table", "view")
+        ),
+    ]
+    listed = " UNION ".join([f"SELECT unnest({_array(map(literal, changes), 'text')})", *more])
+    note = literal(f"Snapshot {lost.id:d} lost its files with its connection, and was taken back")
+    return [
+        f"UPDATE ducklake_snapshot_changes SET commit_message = {note}, commit_extra_info = NULL "
+        f"WHERE snapshot_id = {lost.id:d}",
+        "INSERT INTO ducklake_snapshot SELECT snapshot_id + 1, clock_timestamp(), schema_version "
+        "+ 1, next_catalog_id, next_file_id + 1 FROM ducklake_snapshot ORDER BY 1 DESC LIMIT 1",
+        "INSERT INTO ducklake_snapshot_changes SELECT (SELECT max(snapshot_id) FROM "
+        f"ducklake_snapshot), string_agg(change, ','), {literal(lost.author)}, {note}, NULL "
+        f"FROM ({listed}) listed (change)",
+    ]
+
+
+def _remembered(before: Before, name: str) -> str:
+    rows = literal(before.rows[name])
+    return f"SELECT * FROM json_populate_recordset(NULL::ducklake_{name}, {rows})"
+
+
+def _ids(database: Database, source: str, key: str = "table_id") -> set[int]:
+    rows = database.native_metadata(f"SELECT {key} FROM {{schema}}ducklake_{source}")
+    return {id_ for (id_,) in rows}
+
+
+def _counted(database: Database, counter: str, snapshot_id: int) -> range:
+    """The numbers that a commit took from a counter, with those of expired commits before it."""
+    rows = database.native_metadata(
+        f"SELECT {counter} AS counter FROM {{schema}}ducklake_snapshot "
+        f"WHERE snapshot_id <= {snapshot_id:d} ORDER BY snapshot_id DESC LIMIT 2"
+    )
+    return range(rows[1][0] if len(rows) > 1 else 0, rows[0][0])
+
+
+def _within(key: str, ids: range) -> str:
+    return f"{key} >= {ids.start:d} AND {key} < {ids.stop:d}"
+
+
+def _among(ids: Collection[int] | None, key: str = "table_id") -> str:
+    return "true" if ids is None else f"{key} = ANY({_array(map(str, sorted(ids)), 'bigint')})"
+
+
+def _array(items: Iterable[str], type_: str) -> str:
+    return f"ARRAY[{', '.join(items)}]::{type_}[]"

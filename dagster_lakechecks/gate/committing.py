@@ -96,17 +96,24 @@ def _settle(database: Database, stamp: Stamp, before: undo.Before) -> int | None
     """The snapshot of a commit that reported failure and yet landed whole."""
     with undo.commits_paused(database) as execute:
         if (found := _find(database, stamp)) is None:
+            since = snapshots.read_snapshots(database, before.base + 1)
+            if since and since[-1].id != before.base + len(since):
+                raise CommitUnknown(
+                    "The answer to the commit was lost, and a snapshot that may have been its own "
+                    f"has expired. Before you load again, look for {stamp.commit_id} in the "
+                    "lake's history, and for the load's rows."
+                )
             return None
         if not (missing := undo.missing_files(database, found.id)):
             return found.id
-        if not undo.is_possible(database, before, found):
+        if (statements := undo.statements(database, before, found)) is None:
             raise CommitUnknown(
                 f"The commit landed as snapshot {found.id}, but its answer was lost, and DuckLake "
                 f"then deleted its files, such as {missing[0]}. It can't be taken back safely, "
                 "so its tables can't be read until they are mended: see 'A commit whose answer is "
                 "lost' in docs/shared-lake.md."
             )
-        execute(undo.statements(database, before, found.id))
+        execute(statements)
     news = f"Snapshot {found.id} lost its files with its connection, and was taken back."
     log.warning("%s", news)
     raise CommitConflict(f"{news} Nothing was written. Run the transaction again.")

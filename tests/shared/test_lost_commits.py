@@ -1,11 +1,15 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import duckdb
 import pytest
 
 from dagster_lakechecks import CommitConflict, CommitUnknown, Lake, LakeUnavailable, rules
-from dagster_lakechecks.catalog import undo
+from dagster_lakechecks.audit.upkeep import UpkeepReport
+from dagster_lakechecks.catalog import snapshots, undo
+from tests.shared.other_tool import other_tool
 from tests.shared.proxy import Proxy
 from tests.support import latest_snapshot, outside, rows, stamp, table
 
@@ -30,6 +34,38 @@ def through_proxy(lake_options, proxy):
         return opened
 
     return open_lake
+
+
+@pytest.fixture
+def before_undo(monkeypatch):
+    """Each function put in this list runs once, between a lost answer and the undo."""
+    pending, pause = [], undo.commits_paused
+
+    def run_and_pause(database):
+        if pending:
+            pending.pop(0)()
+        return pause(database)
+
+    monkeypatch.setattr(undo, "commits_paused", run_and_pause)
+    return pending
+
+
+def whole_catalog(lake):
+    """Every row of every table of DuckLake's but the two that log the snapshots."""
+    ask = lake._database.native_metadata
+    names = ask(
+        "SELECT tablename::text FROM pg_tables WHERE schemaname = 'public' "
+        "AND tablename NOT IN ('ducklake_snapshot', 'ducklake_snapshot_changes')"
+    )
+    parts = (f"SELECT '{name}' AS name, to_json(t)::text FROM {name} t" for (name,) in names)
+    return sorted(names), sorted(ask(" UNION ALL ".join(parts)))
+
+
+def lose_block(writer, proxy, *statements):
+    with writer.transaction() as tx:
+        for statement in statements:
+            tx.sql(statement) if isinstance(statement, str) else statement(tx)
+        proxy.lose("answer")
 
 
 def test_ducklake_deletes_the_files_of_a_commit_whose_answer_is_lost(through_proxy, proxy, lake):
@@ -129,15 +165,10 @@ def test_an_outcome_that_cannot_be_looked_up_says_so(through_proxy, proxy, lake)
 
 
 def test_a_commit_that_another_has_built_on_is_reported_and_not_taken_back(
-    through_proxy, proxy, lake, monkeypatch
+    through_proxy, proxy, lake, before_undo
 ):
-    writer, pause = through_proxy(), undo.commits_paused
-
-    def insert_and_pause(database):
-        outside(lake, "INSERT INTO t VALUES (6, 0)")
-        return pause(database)
-
-    monkeypatch.setattr(undo, "commits_paused", insert_and_pause)
+    writer = through_proxy()
+    before_undo.append(lambda: outside(lake, "INSERT INTO t VALUES (6, 0)"))
     proxy.lose("answer")
     with pytest.raises(CommitUnknown, match=r"landed as snapshot 2.*deleted its files"):
         writer.write("t", table(id=[5], v=[0]), mode="append")
@@ -146,3 +177,144 @@ def test_a_commit_that_another_has_built_on_is_reported_and_not_taken_back(
     outside(lake, "CREATE OR REPLACE TABLE t AS FROM t AT (VERSION => 1)")
     assert writer.write("t", table(id=[5], v=[0]), mode="append").report.status == "passed"
     assert rows(lake, "SELECT list(id ORDER BY id) FROM t") == [([1, 2, 3, 4, 5],)]
+
+
+def test_an_undo_leaves_every_row_of_the_catalog_as_it_was(through_proxy, proxy, lake_options):
+    writer = through_proxy()
+    other_tool(
+        lake_options["catalog"],
+        "CREATE TABLE small (n INT); INSERT INTO small VALUES (1), (2); "
+        "CREATE TABLE old AS FROM range(20); DELETE FROM old WHERE range = 0; "
+        "COMMENT ON TABLE old IS 'before'; CREATE VIEW v AS FROM old; CREATE MACRO m(x) AS x",
+    )
+    outside(writer, "DELETE FROM t WHERE id = 4")
+    insert = "INSERT INTO t VALUES (99, NULL)"
+    new_table = {"partition_by": "id", "checks": [rules.not_null("id")], "description": "new"}
+    for statements in [
+        [lambda tx: tx.write("t", table(id=[9], v=[9], w=["x"]), mode="append", load_id="a")],
+        [lambda tx: tx.write("t", table(id=[1], v=[-1]), mode="merge", key="id")],
+        [lambda tx: tx.write("t", table(id=[7], v=[7]))],
+        [lambda tx: tx.write("new.u", table(id=[1, 2]), **new_table)],
+        [insert, "DELETE FROM small WHERE n = 1", "DELETE FROM old WHERE range = 1"],
+        ["ALTER TABLE small ALTER n TYPE BIGINT", "INSERT INTO small VALUES (5000000000)", insert],
+        [insert, "DROP VIEW v", "DROP MACRO m", "DROP TABLE old", "CREATE MACRO n(x) AS x"],
+        [insert, "ALTER TABLE small RENAME TO tiny", "COMMENT ON TABLE old IS 'after'"],
+        [insert, "ALTER TABLE old SET SORTED BY (range)", "COMMENT ON COLUMN small.n IS 'n'"],
+    ]:
+        before = whole_catalog(writer)
+        with pytest.raises(CommitConflict, match="taken back"):
+            lose_block(writer, proxy, *statements)
+        assert whole_catalog(writer) == before
+    query = "SELECT (SELECT sum(id) FROM t), (SELECT sum(n) FROM small), m(count(*)) FROM v"
+    assert other_tool(lake_options["catalog"], query) == [(6, 3, 19)]
+
+
+def test_a_row_that_another_client_put_into_a_lost_table_stays(
+    through_proxy, proxy, lake, before_undo
+):
+    writer = through_proxy()
+    before_undo.append(lambda: outside(lake, "INSERT INTO new VALUES (1000)"))
+    proxy.lose("answer")
+    with pytest.raises(CommitUnknown, match="can't be taken back"):
+        writer.write("new", table(id=[1]))
+    assert rows(lake, "FROM new WHERE id = 1000") == [(1000,)]
+
+
+def test_a_transaction_that_saw_a_lost_table_cannot_commit_into_it(
+    through_proxy, proxy, lake, before_undo
+):
+    writer = through_proxy()
+    with lake.connection() as other:
+        before_undo.append(lambda: other.execute("BEGIN; INSERT INTO new VALUES (1000)"))
+        with pytest.raises(CommitConflict, match="taken back"):
+            lose_block(writer, proxy, lambda tx: tx.write("new", table(id=[1])))
+        with pytest.raises(duckdb.TransactionException, match="dropped it"):
+            other.execute("COMMIT")
+
+
+@pytest.mark.parametrize("b_commits", ["first", "before the undo"])
+def test_loads_that_share_only_the_load_ids_each_land_once(
+    through_proxy, proxy, lake_options, after_checks, before_undo, b_commits
+):
+    writer, other = through_proxy(locking="table"), Lake(**lake_options, locking="table")
+    other.write("b", table(id=[1]), mode="append", load_id="m")
+    checked, may_commit = threading.Event(), threading.Event()
+    after_checks.append(lambda: (checked.set(), may_commit.wait(60)))
+    with ThreadPoolExecutor() as pool:
+        b = pool.submit(other.write, "b", table(id=[2]), mode="append", load_id="z")
+        assert checked.wait(60)
+        moment = after_checks if b_commits == "first" else before_undo
+        moment.append(lambda: (may_commit.set(), b.result()))
+        proxy.lose("answer")
+        writer.write("t", table(id=[5], v=[0]), mode="append", load_id="a")
+
+    assert proxy.has_struck
+    query = "SELECT list(load_id ORDER BY load_id), (SELECT sum(id) FROM t) FROM _lakechecks.loads"
+    assert other_tool(lake_options["catalog"], query) == [(["a", "m", "z"], 15)]
+    for name, load_id in {"t": "a", "b": "z"}.items():
+        again = other.write(name, table(id=[5]), mode="append", load_id=load_id)
+        assert again.writes[0].already_loaded
+
+
+def test_an_undo_keeps_bounds_that_were_widened_meanwhile(through_proxy, proxy, lake, before_undo):
+    writer, bounds = through_proxy(), lake._database.metadata_table("ducklake_table_column_stats")
+    widen = f"UPDATE {bounds} SET min_value = '-9' WHERE min_value = '0'"
+    before_undo.append(lambda: outside(lake, widen))
+    with pytest.raises(CommitConflict, match="taken back"):
+        lose_block(writer, proxy, "INSERT INTO t VALUES (99, 0)")
+    assert ("-9",) in outside(lake, f"SELECT min_value FROM {bounds}")
+    assert rows(lake, "SELECT min(v), max(id), count(*) FROM t") == [(0, 4, 4)]
+
+
+@pytest.mark.parametrize(
+    "upkeep",
+    [
+        "CALL ducklake_cleanup_old_files('lake', cleanup_all => true)",
+        "CALL ducklake_expire_snapshots('lake', older_than => now())",
+        "CREATE TABLE x (a INT); CALL ducklake_expire_snapshots('lake', older_than => now())",
+    ],
+)
+def test_nothing_is_undone_after_anothers_upkeep_removed_what_it_needs(
+    through_proxy, proxy, lake, before_undo, upkeep
+):
+    writer, seen = through_proxy(), []
+    outside(lake, "DELETE FROM t WHERE id = 4")
+    before_undo.append(lambda: (outside(lake, upkeep), seen.append(whole_catalog(lake))))
+    with pytest.raises(CommitUnknown):
+        lose_block(writer, proxy, "DELETE FROM t WHERE id = 3")
+    assert [whole_catalog(lake)] == seen
+
+
+@pytest.mark.parametrize(
+    "form", ["typed", "postgresql://{user}:{password}@{host}:{port}/{database}"]
+)
+def test_the_servers_settings_change_no_commit_time_or_text(
+    postgres_server, postgres, proxy, tmp_path, form
+):
+    settings = {
+        "DateStyle": "SQL, DMY",
+        "TimeZone": "Asia/Kathmandu",
+        "IntervalStyle": "sql_standard",
+        "standard_conforming_strings": "off",
+        "extra_float_digits": "-15",
+        "bytea_output": "escape",
+        "default_transaction_isolation": "serializable",
+    }
+    alter = f"ALTER DATABASE {postgres.database} SET"
+    postgres_server.sql("; ".join(f"{alter} {name} = '{v}'" for name, v in settings.items()))
+    catalog, text = replace(postgres, port=proxy.port), 'a\\b "{c}"'
+    lake = Lake(
+        catalog=catalog if form == "typed" else form.format(**vars(catalog)), data_path=tmp_path
+    )
+    started = datetime.now(UTC)
+    assert lake.write("t", table(s=[text]), message=text, metadata={"k": text}).snapshot_id == 1
+    proxy.lose("answer")
+    assert lake.write("t", table(s=["z"]), mode="append").snapshot_id == 4
+
+    first = snapshots.read_snapshot(lake._database, 1)
+    assert started <= first.time <= datetime.now(UTC)
+    assert (first.message, first.stamp.metadata) == (text, {"k": text})
+    assert lake.sql("FROM t WHERE s = ?", [text]).fetchall() == [(text,)]
+    assert lake.upkeep(keep=timedelta(hours=1), grace=timedelta(hours=1)) == UpkeepReport(2)
+    assert lake.upkeep(keep=timedelta(0), grace=timedelta(0)).old_files_deleted == 2
+    assert first.time in [entry.time for entry in lake.history("t")]
