@@ -114,7 +114,7 @@ class Passage:
         attempt = self._attempt
         tables = {self._compacts} if self._compacts else attempt.written
         changed = None if attempt.why_everything else {ids[t] for t in tables if t in ids}
-        return undo.remember(self._database, attempt.base, changed, self._compacts is not None)
+        return undo.remember(self._database, attempt.base, changed)
 
     def _watched(self) -> set[TableName] | None:
         """The tables whose change would outdate the verdict. None where any commit must."""
