@@ -370,15 +370,15 @@ class Lake:
         *,
         keep: timedelta | None = None,
         grace: timedelta | None = None,
-        max_deleted: float = 0.2,
+        max_deleted: float | None = None,
         author: str | None = None,
         message: str | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> UpkeepReport:
         """Compact, expire snapshots older than `keep`, and delete files unused for `grace`.
 
-        They default to the lake's stored `expire_older_than` and `delete_older_than`, and else to
-        30 days and 1 day. The stamps of expired snapshots stay in the history.
+        What is not given comes from the lake's stored options, and else is 30 days, 1 day and 0.2.
+        Wrong statistics are mended, and the stamps of expired snapshots stay in the history.
         """
         return upkeep.upkeep(
             self._database,

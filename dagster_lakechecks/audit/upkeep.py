@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 
 from dagster_lakechecks.audit import archive, deleting
-from dagster_lakechecks.catalog import snapshots
+from dagster_lakechecks.catalog import snapshots, statistics
 from dagster_lakechecks.catalog.database import Database, Row, Session
 from dagster_lakechecks.catalog.locks import Claim
 from dagster_lakechecks.catalog.stored_options import StoredOption, stored_options
@@ -42,6 +42,8 @@ class UpkeepReport:
     orphan_files_deleted: int = 0
     notes: tuple[str, ...] = ()
     """What was left undone, and why."""
+    columns_mended: int = 0
+    """Columns whose statistics could have hidden rows from a reader."""
 
     def __str__(self) -> str:
         summary = (
@@ -49,6 +51,8 @@ class UpkeepReport:
             f"Snapshots expired: {self.snapshots_expired:,}. "
             f"Files deleted: {self.old_files_deleted:,} old, {self.orphan_files_deleted:,} orphan."
         )
+        if self.columns_mended:
+            summary += f" Columns with mended statistics: {self.columns_mended:,}."
         return "\n".join([summary, *self.notes])
 
 
@@ -82,11 +86,12 @@ def upkeep(
         keep = _stored_age(database, stored, "expire_older_than") if keep is None else keep
         grace = _stored_age(database, stored, "delete_older_than") if grace is None else grace
         deleting.require_no_file_lost(database)
+        n_mended = statistics.mend_all(database)
         n_compacted, notes = _compact(database, commit, stored, max_deleted)
         n_expired = _expire(database, commit, _ago(keep))
         gone = deleting.delete_files(database, _ago(grace), _ago(max(grace, YOUNGEST_ORPHAN)))
     return UpkeepReport(
-        n_compacted, n_expired, len(gone.old), len(gone.orphans), (*notes, *gone.notes)
+        n_compacted, n_expired, len(gone.old), len(gone.orphans), (*notes, *gone.notes), n_mended
     )
 
 

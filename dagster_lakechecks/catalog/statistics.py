@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 import duckdb
 import tenacity
 
-from dagster_lakechecks.catalog import bounds, float_files
+from dagster_lakechecks.catalog import bounds, float_files, snapshots
 from dagster_lakechecks.catalog.bounds import Bounds, Key
 from dagster_lakechecks.catalog.database import Database
 
@@ -16,10 +16,19 @@ log = logging.getLogger(__name__)
 
 
 def mend_after_commit(
-    database: Database, before: Mapping[Key, Bounds], table_ids: Collection[int] | None
+    database: Database,
+    snapshot_id: int,
+    before: Mapping[Key, Bounds],
+    table_ids: Collection[int] | None,
 ) -> None:
-    """Under the commit's lock. The commit has landed, so a failure here is no failure of it."""
+    """Under the commit's lock. The commit has landed, so a failure here is no failure of it.
+
+    With no `table_ids`, the snapshot tells which tables it changed.
+    """
     try:
+        if table_ids is None:
+            made = snapshots.read_snapshots(database, snapshot_id, snapshot_id)
+            table_ids = {id_ for snapshot in made for id_ in snapshot.changes.table_ids}
         spoiled = bounds.spoiled_since(database, before, table_ids)
         files = float_files.misleading(database, table_ids)
         _change(database, bounds.opening(spoiled) + float_files.clearing(files))

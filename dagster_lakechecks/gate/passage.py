@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from dagster_lakechecks.catalog import bounds, snapshots, statistics, stored_options, undo
+from dagster_lakechecks.catalog import bounds, statistics, stored_options, undo
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim, Lock
 from dagster_lakechecks.catalog.quoting import require_storable
@@ -83,8 +83,7 @@ class Passage:
 
     def _commit(self, report: Report) -> Commit:
         attempt, options = self._attempt, self._options
-        ids = snapshots.table_ids(self._database, attempt.base)
-        writes = self._described_writes(ids)
+        writes = self._described_writes()
         if options.dry_run:
             return Commit(attempt.base, report, False, writes, dry_run=True)
         stamp = Stamp(
@@ -99,32 +98,27 @@ class Passage:
             dagster=options.dagster,
         )
         self._lock.confirm()
-        before, watched = self._remember(ids), self._watched()
+        changed_ids, watched, before = self._changed_ids(), self._watched(), None
+        if self._database.config.backend == "postgres":
+            before = undo.remember(self._database, attempt.base, changed_ids)
         if watched is not None and before and before.next_snapshot is not None:
             committing.require_undisturbed(self._database, attempt.base, watched)
         rebase = watched is not None
-        changed_ids = self._changed_ids(ids)
         earlier_bounds = bounds.read(self._database, changed_ids)
         snapshot_id = committing.commit(attempt.session, stamp, options, before, rebase)
         if snapshot_id is None:
             return Commit(attempt.base, report, False, writes)
-        statistics.mend_after_commit(self._database, earlier_bounds, changed_ids)
+        is_complete = changed_ids is not None and attempt.written <= attempt.table_ids.keys()
+        statistics.mend_after_commit(
+            self._database, snapshot_id, earlier_bounds, changed_ids if is_complete else None
+        )
         return Commit(snapshot_id, report, True, writes)
 
-    def _changed_ids(self, ids: Mapping[TableName, int]) -> set[int] | None:
-        """None for any table. One that is new has no id until it is committed."""
-        tables = {self._compacts} if self._compacts else self._attempt.written
-        if self._attempt.why_everything or not tables <= ids.keys():
-            return None
-        return {ids[table] for table in tables}
-
-    def _remember(self, ids: Mapping[TableName, int]) -> undo.Before | None:
-        if self._database.config.backend != "postgres":
-            return None
-        attempt = self._attempt
+    def _changed_ids(self) -> set[int] | None:
+        """Of the tables that were there before. None for any table."""
+        attempt, ids = self._attempt, self._attempt.table_ids
         tables = {self._compacts} if self._compacts else attempt.written
-        changed = None if attempt.why_everything else {ids[t] for t in tables if t in ids}
-        return undo.remember(self._database, attempt.base, changed)
+        return None if attempt.why_everything else {ids[t] for t in tables if t in ids}
 
     def _watched(self) -> set[TableName] | None:
         """The tables whose change would outdate the verdict. None where any commit must."""
@@ -141,8 +135,8 @@ class Passage:
             return None
         return frozenset(table for reading in readings for table in reading.tables)
 
-    def _described_writes(self, ids: Mapping[TableName, int]) -> tuple[TableWrite, ...]:
-        attempt = self._attempt
+    def _described_writes(self) -> tuple[TableWrite, ...]:
+        attempt, ids = self._attempt, self._attempt.table_ids
         tables = {write.table for write in attempt.writes} & attempt.book.namespace.tables
         digests = {t: table_digest(attempt.session, t) for t in tables if self._gate.digest}
         return tuple(

@@ -99,7 +99,9 @@ class UpkeepModel(_Scheduled):
     grace_days: float | None = pydantic.Field(
         default=None, ge=0, description="By default the lake's delete_older_than, else 1."
     )
-    max_deleted: float = pydantic.Field(default=0.2, ge=0, le=1)
+    max_deleted: float | None = pydantic.Field(
+        default=None, ge=0, le=1, description="By default rewrite_delete_threshold, else 0.2."
+    )
 
 
 @dataclass(frozen=True)

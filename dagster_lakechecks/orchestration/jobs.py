@@ -84,7 +84,7 @@ def build_upkeep_job(
     name: str = "lake_upkeep",
     keep: timedelta | None = None,
     grace: timedelta | None = None,
-    max_deleted: float = 0.2,
+    max_deleted: float | None = None,
     resource_key: str = "lake",
 ) -> dg.JobDefinition:
     """A job that calls `Lake.upkeep`. One run's config can give it other figures.
@@ -93,9 +93,9 @@ def build_upkeep_job(
     """
     require_valid(keep, grace, max_deleted)
     schema = {
-        "keep_days": _field(keep),
-        "grace_days": _field(grace),
-        "max_deleted": dg.Field(float, default_value=float(max_deleted)),
+        "keep_days": _field(None if keep is None else keep / _DAY),
+        "grace_days": _field(None if grace is None else grace / _DAY),
+        "max_deleted": _field(max_deleted),
     }
 
     @dg.op(
@@ -132,7 +132,7 @@ def build_upkeep_schedule(
     name: str = "lake_upkeep",
     keep: timedelta | None = None,
     grace: timedelta | None = None,
-    max_deleted: float = 0.2,
+    max_deleted: float | None = None,
     resource_key: str = "lake",
     execution_timezone: str = "UTC",
     default_status: dg.DefaultScheduleStatus = dg.DefaultScheduleStatus.STOPPED,
@@ -149,8 +149,8 @@ def build_upkeep_schedule(
     )
 
 
-def _field(span: timedelta | None) -> dg.Field:
-    return dg.Field(dg.Noneable(float), default_value=None if span is None else span / _DAY)
+def _field(default: float | None) -> dg.Field:
+    return dg.Field(dg.Noneable(float), default_value=None if default is None else float(default))
 
 
 def in_days(days: float | None) -> timedelta | None:

@@ -277,7 +277,7 @@ def test_anchors_templates_and_plain_switches_are_read(folder, monkeypatch):
     assert step.config_schema.as_field().default_value == {
         "keep_days": None,
         "grace_days": 2,
-        "max_deleted": 0.2,
+        "max_deleted": None,
     }
 
 
