@@ -1,6 +1,7 @@
 import os
 from contextlib import ExitStack
 
+import duckdb
 import pyarrow.csv
 import pytest
 
@@ -10,6 +11,20 @@ from tests.support import MTCARS
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 servers.forget_ambient_credentials()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _skip_signature_checks():
+    """They take 0.6 s for each lake that is opened. Tests that start a process still make them."""
+    connect = duckdb.connect
+
+    def trusting(*arguments, config=None, **named):
+        config = {"allow_unsigned_extensions": True, **(config or {})}
+        return connect(*arguments, config=config, **named)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(duckdb, "connect", trusting)
+        yield
 
 
 def pytest_configure(config):

@@ -7,8 +7,7 @@ import duckdb
 
 def plain_client(options, *, inlining=False):
     """`options` are those of the fixture `lake_options`."""
-    # Checking the extensions' signatures would take longer than most tests.
-    client = duckdb.connect(config={"allow_unsigned_extensions": True})
+    client = duckdb.connect()
     catalog, attach = options.get("catalog"), [] if inlining else ["DATA_INLINING_ROW_LIMIT 0"]
     if catalog is None:
         scanner, target = "sqlite_scanner", f"sqlite:{options['path']}/catalog.sqlite"

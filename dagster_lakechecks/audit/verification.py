@@ -46,7 +46,12 @@ def verify(
         today = snapshots.table_ids(database, timeline.latest)
         unseen = {name for name in today if table in (None, name) and str(name) not in reported}
         findings += Recount(past, files, timeline.latest).of_files(unseen)
-        damaged = {finding.subject for finding in findings if finding.about == "files"}
+        # A file that is lost, or was swapped, has been reported, and no bounds would mend that.
+        damaged = {
+            finding.subject
+            for finding in findings
+            if finding.about in ("files", "digest") and finding.verdict in ("damaged", "differs")
+        }
         for name, table_id in today.items():
             if table in (None, name) and str(name) not in damaged:
                 findings += _of_bounds(database, timeline.latest, name, table_id)
@@ -60,7 +65,7 @@ def _of_bounds(database: Database, at: int, table: TableName, table_id: int) -> 
         column for column in bounds.read(database, [table_id]).values() if not column.is_blank
     ]
     try:
-        wrong = bounds.contradicted(database, columns, rows="all")
+        wrong = bounds.mended(database, columns, rows="all")
     except duckdb.Error as error:
         note = f"The table can't be read: {database.explain(error)}"
     else:

@@ -1,7 +1,7 @@
 """A column's bounds over its whole table, which DuckLake can get wrong. See docs/statistics.md.
 
 DuckDB folds filters and sorts on them, so wrong ones hide rows from every other client. They are
-mended by opening them to the whole range of their type, which no later insert can spoil.
+mended by widening them, to the whole range of their type where the values are not known.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from dagster_lakechecks.catalog import row_counts, snapshots, syntax
@@ -21,9 +21,10 @@ Key = tuple[int, int]
 """The ids of a table and of one of its columns, or of a field in one."""
 
 _FLOATS = {"float32": "FLOAT", "float64": "DOUBLE"}
+_TEXTS = ("varchar", "json")
 _TIMES = ("date", "timestamp", *(f"timestamp_{unit}" for unit in ("s", "ms", "ns")), "timestamptz")
 _WHOLE_RANGES = {
-    "varchar": ("", chr(0x10FFFF) * 2),
+    **dict.fromkeys(_TEXTS, ("", chr(0x10FFFF) * 2)),
     "boolean": ("0", "1"),
     "uuid": ("00000000-0000-0000-0000-000000000000", "ffffffff-ffff-ffff-ffff-ffffffffffff"),
     "time": ("00:00:00", "24:00:00"),
@@ -31,7 +32,6 @@ _WHOLE_RANGES = {
     **{f"int{n}": (str(-(2 ** (n - 1))), str(2 ** (n - 1) - 1)) for n in (8, 16, 32, 64)},
     **{f"uint{n}": ("0", str(2**n - 1)) for n in (8, 16, 32, 64)},
 }
-_WHOLE_RANGES["json"] = _WHOLE_RANGES["varchar"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,9 @@ class Range:
     may_be_null: bool
     may_be_nan: bool = False
     has_values: bool = True
+
+
+_ANYTHING = Range(None, None, may_be_null=True, may_be_nan=True)
 
 
 @dataclass(frozen=True)
@@ -57,32 +60,43 @@ class Bounds:
     @property
     def is_blank(self) -> bool:
         """It misleads nobody yet, but the next insert takes it for "no rows so far"."""
-        return self.range.low is None and self.range.high is None
+        return not self.range.has_values
 
-    def covers(self, others: Iterable[Range]) -> bool:
-        own, others = self.range, list(others)
-        if self.type in _FLOATS and own.may_be_nan:
-            return True  # DuckLake then uses none of it
-        if any(o.may_be_null > own.may_be_null or o.may_be_nan > own.may_be_nan for o in others):
-            return False
-        if (own.low, own.high) == _whole_range(self.type):
-            return True
-        valued = [other for other in others if other.has_values]
-        if self.is_blank:
-            return not valued
-        return self._reaches(own.low, "<=", {other.low for other in valued}) and self._reaches(
-            own.high, ">=", {other.high for other in valued}
+    def covering(self, others: Iterable[Range]) -> Bounds:
+        """These very bounds if they take in the other ranges, and else wider ones that do."""
+        own, whole = self.range, _whole_range(self.type)
+        assert whole is not None
+        if own.may_be_nan:
+            return self  # DuckLake then uses none of it
+        ranges = [own, *others]
+        valued = [each for each in ranges if each.has_values]
+        wider = Range(
+            self._outermost("min", own.low, [each.low for each in valued], whole[0]),
+            self._outermost("max", own.high, [each.high for each in valued], whole[1]),
+            any(each.may_be_null for each in ranges),
+            self.type in _FLOATS and any(each.may_be_nan for each in ranges),
+            bool(valued),
         )
+        return replace(self, range=wider)
 
-    def _reaches(self, end: str | None, beyond: str, ends: set[str | None]) -> bool:
-        if end is None or ends <= {end}:
-            return True
+    def _outermost(
+        self, side: str, own: str | None, ends: list[str | None], limit: str
+    ) -> str | None:
+        """`own` comes first among the ends, so that it wins over another spelling of its value."""
+        is_open = own == limit or (own is None and not self.is_blank)
+        if is_open or not ends or (own is not None and set(ends) == {own}):
+            return own
+        known = [end for end in dict.fromkeys(ends) if end is not None]
+        if None in ends:
+            return limit
+        if self.type in _TEXTS:
+            # Text gets no bound that is a value, which a user may have deleted to erase it.
+            return own if own == (min if side == "min" else max)(known) else limit
         # DuckDB reads DuckLake's other names of types, or takes them for a wider one.
-        type_ = "VARCHAR" if self.type == "json" else _FLOATS.get(self.type, self.type)
-        own, listed = f"TRY_CAST({literal(end)} AS {type_})", ", ".join(map(_as_text, ends))
-        reached = f"({own} {beyond} TRY_CAST(other AS {type_})) IS TRUE"
-        query = f"SELECT bool_and({reached}) FROM unnest([{listed}]) AS ends(other)"
-        return bool(syntax.ask_duckdb(query)[0][0])
+        value = f"TRY_CAST(text AS {_FLOATS.get(self.type, self.type)})"
+        listed = ", ".join(map(literal, known))
+        query = f"SELECT arg_{side}(text, {value}) FROM unnest([{listed}]) AS ends(text)"
+        return str(syntax.ask_duckdb(query)[0][0] or limit)
 
 
 def read(database: Database, table_ids: Collection[int] | None = None) -> dict[Key, Bounds]:
@@ -94,73 +108,67 @@ def read(database: Database, table_ids: Collection[int] | None = None) -> dict[K
         "FROM {schema}ducklake_table_column_stats JOIN {schema}ducklake_column "
         f"USING (table_id, column_id) WHERE end_snapshot IS NULL{among}"
     )
-    found = (
-        Bounds(
-            (int(table), int(column)),
-            name,
-            type_,
-            parent is not None,
-            Range(
-                low, high, bool(int(null)), type_ in _FLOATS and bool(int(nan)), bool(low or high)
-            ),
-        )
-        for table, column, name, type_, parent, low, high, null, nan in rows
-        if _whole_range(type_)
-    )
-    return {bounds.key: bounds for bounds in found}
+    found = {}
+    for table, column, name, type_, parent, low, high, null, nan in rows:
+        if _whole_range(type_):
+            key, may_be_nan = (int(table), int(column)), type_ in _FLOATS and bool(int(nan))
+            range_ = Range(low, high, bool(int(null)), may_be_nan, (low, high) != (None, None))
+            found[key] = Bounds(key, name, type_, parent is not None, range_)
+    return found
 
 
-def spoiled_since(
-    database: Database, before: Mapping[Key, Bounds], table_ids: Collection[int] | None
+def mended_since(
+    database: Database, before: Mapping[Key, Bounds], table_ids: Collection[int]
 ) -> list[Bounds]:
-    """Those that a commit has made wrong, or left for the next insert to spoil.
+    """The right bounds, where a commit has made them wrong or left them for the next to spoil.
 
     Bounds that only grew are as right as they were, so most commits need no look at the files.
     """
-    spoiled, suspects = [], []
+    narrowed, unknown = [], []
     for key, bounds in read(database, table_ids).items():
-        if key in before and not bounds.covers([before[key].range]):
-            spoiled.append(bounds)
-        elif key not in before or before[key].is_blank:
-            suspects.append(bounds)
-    return spoiled + contradicted(database, suspects)
+        if key not in before or before[key].is_blank or bounds.is_blank:
+            unknown.append(bounds)
+        elif (wider := bounds.covering([before[key].range])) != bounds:
+            narrowed.append(wider)
+    return narrowed + mended(database, unknown)
 
 
-def contradicted(
+def mended(
     database: Database, columns: Collection[Bounds], rows: Literal["inlined", "all"] = "inlined"
 ) -> list[Bounds]:
-    """Those that don't cover their table's files, of old snapshots too, and these of its rows."""
+    """The right bounds, where these leave out a file, of old snapshots too, or such a row."""
     by_table = defaultdict(list)
     for bounds in columns:
         by_table[bounds.key[0]].append(bounds)
-    wrong = []
+    right = []
     for table_id, own in by_table.items():
         ranges = _ranges_of_files(database, table_id, own)
+        inlines = row_counts.count_inlined_rows(database, table_id, deleted_too=True) > 0
         plain = [bounds for bounds in own if not bounds.is_nested and not bounds.is_blank]
-        if plain and (rows == "all" or row_counts.count_inlined_rows(database, table_id)):
+        if plain and (inlines or rows == "all"):
             for key, found in _ranges_of_rows(database, table_id, plain, rows).items():
                 ranges[key].append(found)
-        wrong += [bounds for bounds in own if not bounds.covers(ranges[bounds.key])]
-    return wrong
+        for bounds in own:
+            if (wider := bounds.covering(ranges[bounds.key])) != bounds:
+                # Inlined rows have no statistics, and those of old snapshots were not read.
+                right.append(bounds.covering([_ANYTHING]) if inlines else wider)
+    return right
 
 
-def opening(columns: Iterable[Bounds]) -> list[str]:
-    """The statements that mend these bounds."""
-    statements, table_ids = [], set()
-    for bounds in columns:
-        (table_id, column_id), ends = bounds.key, _whole_range(bounds.type)
-        assert ends is not None
-        table_ids.add(table_id)
-        statements.append(
-            "UPDATE {schema}ducklake_table_column_stats SET contains_null = true, "
-            f"min_value = {literal(ends[0])}, max_value = {literal(ends[1])}, "
-            f"contains_nan = NULL WHERE table_id = {table_id:d} AND column_id = {column_id:d}"
-        )
+def storing(columns: Collection[Bounds]) -> list[str]:
+    """The statements that store mended bounds, for `Database.change_metadata`."""
+    statements = [
+        f"UPDATE {{schema}}ducklake_table_column_stats SET min_value = {literal(own.low)}, "
+        f"max_value = {literal(own.high)}, contains_null = {literal(own.may_be_null)}, "
+        f"contains_nan = NULL WHERE table_id = {table_id:d} AND column_id = {column_id:d}"
+        for bounds in columns
+        for own, (table_id, column_id) in [(bounds.range, bounds.key)]
+    ]
     # While this estimate equals the number of rows, DuckDB takes `min` and `max` from the bounds.
     return statements + [
-        "UPDATE {schema}ducklake_table_stats "
-        f"SET record_count = record_count + 1 WHERE table_id = {table_id:d}"
-        for table_id in sorted(table_ids)
+        "UPDATE {schema}ducklake_table_stats SET record_count = record_count + 1 "
+        f"WHERE table_id = {table_id:d}"
+        for table_id in sorted({bounds.key[0] for bounds in columns})
     ]
 
 
@@ -168,7 +176,6 @@ def _ranges_of_files(
     database: Database, table_id: int, columns: Sequence[Bounds]
 ) -> dict[Key, list[Range]]:
     """A file with no statistics of a column may hold anything in it."""
-    floats = {bounds.key for bounds in columns if bounds.type in _FLOATS}
     rows = database.native_metadata(
         "SELECT DISTINCT c.column_id, s.min_value, s.max_value, "
         f"{_may('null_count > 0')} AS has_null, {_may('s.contains_nan')} AS has_nan, "
@@ -183,7 +190,7 @@ def _ranges_of_files(
     ranges = defaultdict(list)
     for column_id, low, high, *flags in rows:
         key, (null, nan, has_values) = (table_id, int(column_id)), (bool(int(f)) for f in flags)
-        ranges[key].append(Range(low, high, null, nan and has_values and key in floats, has_values))
+        ranges[key].append(Range(low, high, null, nan and has_values, has_values))
     return ranges
 
 
@@ -227,7 +234,3 @@ def _whole_range(type_: str) -> tuple[str, str] | None:
 def _may(condition: str) -> str:
     """1 unless the condition is known to be false. Every catalog's database reads it alike."""
     return f"CASE WHEN NOT ({condition}) THEN 0 ELSE 1 END"
-
-
-def _as_text(end: str | None) -> str:
-    return f"CAST({literal(end)} AS VARCHAR)".replace("\0", "' || chr(0) || '")

@@ -31,10 +31,11 @@ def count_rows(database: Database, table_id: int) -> int:
     return written - deleted + (count_inlined_rows(database, table_id) if inlines_rows else 0)
 
 
-def count_inlined_rows(database: Database, table_id: int) -> int:
+def count_inlined_rows(database: Database, table_id: int, *, deleted_too: bool = False) -> int:
     """The rows that other clients keep in the catalog, and not in files."""
+    where = "" if deleted_too else " WHERE end_snapshot IS NULL"
     counts = " UNION ALL ".join(
-        f"SELECT count(*) AS n FROM {{schema}}{identifier(name)} WHERE end_snapshot IS NULL"
+        f"SELECT count(*) AS n FROM {{schema}}{identifier(name)}{where}"
         for (name,) in database.native_metadata(
             f"SELECT DISTINCT table_name FROM {_inlined_tables(table_id)}"
         )

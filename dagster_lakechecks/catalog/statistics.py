@@ -29,9 +29,9 @@ def mend_after_commit(
         if table_ids is None:
             made = snapshots.read_snapshots(database, snapshot_id, snapshot_id)
             table_ids = {id_ for snapshot in made for id_ in snapshot.changes.table_ids}
-        spoiled = bounds.spoiled_since(database, before, table_ids)
+        spoiled = bounds.mended_since(database, before, table_ids)
         files = float_files.misleading(database, table_ids)
-        _change(database, bounds.opening(spoiled) + float_files.clearing(files))
+        _change(database, bounds.storing(spoiled) + float_files.clearing(files))
     except duckdb.Error as error:
         log.warning(
             "The commit has landed, but its tables' statistics were not checked, and may hide "
@@ -51,9 +51,9 @@ def mend_for_sql(database: Database) -> None:
 def mend_all(database: Database) -> int:
     """Gives the number of columns that were mended."""
     files = float_files.misleading(database)
-    wrong = bounds.contradicted(database, bounds.read(database).values())
+    wrong = bounds.mended(database, bounds.read(database).values())
     if files or wrong:
-        statements = bounds.opening(wrong) + float_files.clearing(files)
+        statements = bounds.storing(wrong) + float_files.clearing(files)
         with database.new_lock().hold("mend statistics"):
             _change(database, statements + _outdating_caches(database))
     return len(files.keys() | {column.key for column in wrong})

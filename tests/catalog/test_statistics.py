@@ -132,7 +132,7 @@ def test_old_snapshots_read_the_same_after_upkeep(lake, lake_options):
     assert ask(lake_options, "SELECT min(hp), max(hp) FROM t") == [(100, 140)]
 
 
-def test_opened_bounds_suit_every_type(lake, lake_options):
+def test_mended_bounds_suit_every_type(lake, lake_options):
     ends = {
         "UTINYINT": (0, 255),
         "BIGINT": (-(2**63), 2**63 - 1),

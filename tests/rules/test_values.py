@@ -12,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 from dagster_lakechecks import ChecksFailed, InvalidRule, Query, rules
+from tests.plain import ask
 from tests.support import rows, table
 
 
@@ -48,9 +49,9 @@ def test_nan_fails_a_range_that_the_files_statistics_lie_within(lake, kind):
     assert commit.report["both"].sample == ({"x": "nan"},)
 
 
-def test_statistics_still_answer_a_range_over_whole_numbers(lake):
+def test_statistics_still_answer_a_range_over_whole_numbers(lake, lake_options):
     lake.write("t", table(n=[1, 2]), checks=rules.accepted_range("n", 0, 10))
-    assert "EMPTY_RESULT" in rows(lake, "EXPLAIN FROM checks.t__n__accepted_range")[0][1]
+    assert "EMPTY_RESULT" in ask(lake_options, "EXPLAIN FROM checks.t__n__accepted_range")[0][1]
 
 
 def test_a_float_means_the_nearest_value_of_the_columns_type(lake):

@@ -59,7 +59,7 @@ def test_rows_outside_the_slice_and_mistyped_slices_leave_the_table_alone(lake):
         ({"day": Window(date(2024, 1, 2), date(2024, 1, 1))}, "must end after"),
         ({"v": object()}, "no partition value"),
         ({}, "no slice"),
-        ("day", "no slice"),
+        ("day", "Give a mapping"),
     ]:
         with pytest.raises(ConfigError, match=message):
             lake.write("t", Query("FROM t LIMIT 0"), partition=partition)
