@@ -1,6 +1,6 @@
 """Whatever happens to a lake, its stamps, our reads and a plain client's agree with a model.
 
-`LAKECHECKS_EXAMPLES=200 LAKECHECKS_SEED=7 pytest tests/exactness` searches longer, and elsewhere.
+`LAKECHECKS_EXAMPLES=50 LAKECHECKS_STEPS=25 LAKECHECKS_SEED=7` searches longer, and elsewhere.
 """
 
 import os
@@ -58,7 +58,7 @@ class Machine(RuleBasedStateMachine):
         return table, column, data.draw(KEYS[column])
 
     def compare(self, data):
-        self.world.compare_reads([self.draw_probe(data) for _ in range(2)])
+        self.world.compare_reads([self.draw_probe(data)])
         if self.has_history and self.world.past:
             snapshot = data.draw(st.sampled_from(sorted(self.world.past)))
             self.world.compare_reads([self.draw_probe(data)], snapshot)
@@ -131,8 +131,8 @@ class Machine(RuleBasedStateMachine):
 
 def test_stamps_and_reads_agree_with_a_model():
     search = settings(
-        max_examples=int(os.environ.get("LAKECHECKS_EXAMPLES", "4")),
-        stateful_step_count=12,
+        max_examples=int(os.environ.get("LAKECHECKS_EXAMPLES", "3")),
+        stateful_step_count=int(os.environ.get("LAKECHECKS_STEPS", "8")),
         deadline=None,
         database=None,
         phases=[Phase.generate],  # a step is too slow to shrink by

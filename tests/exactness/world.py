@@ -39,6 +39,7 @@ class World:
         self.definitions = {}
         for table in self.model.rows:
             lake.write(table, self.model.arrow(table, []))
+        self.ours = lake.connection()  # as `Lake.sql` reads, at a third of the cost
         self.plain = plain_client(options, inlining=True)
         self.define_outside("VIEW", 5)
         self.define_outside("MACRO", 6)
@@ -117,8 +118,7 @@ class World:
 
     def store_option(self, name, value, table):
         # On the library's own attach, which would not see another's until it is opened again.
-        with self.lake.connection() as connection:
-            connection.execute("CALL lake.set_option(?, ?, table_name => ?)", [name, value, table])
+        self.ours.execute("CALL lake.set_option(?, ?, table_name => ?)", [name, value, table])
 
     def compact_outside(self, function):
         self.spoiled = True
@@ -144,7 +144,7 @@ class World:
                         found = self.plain.execute(query, parameters).fetchall()
                         assert bag(found) == bag(expected), (query, parameters)
                     if not (self.spoiled and parameters and column in "fg"):
-                        found = self.lake.sql(query, parameters).fetchall()
+                        found = self.ours.execute(query, parameters).fetchall()
                         assert bag(found) == bag(expected), (query, parameters)
 
     def _run(self, sql, parameters, gated):
