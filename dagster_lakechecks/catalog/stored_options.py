@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from dagster_lakechecks.catalog.database import Database
@@ -29,19 +30,19 @@ def stored_options(database: Database) -> list[StoredOption]:
     ]
 
 
-def lake_option(database: Database, name: str) -> str | None:
+def lake_option(stored: Iterable[StoredOption], name: str) -> str | None:
     """The value that is stored for the whole lake."""
-    held = (o.value for o in stored_options(database) if o.name == name and o.scope is None)
+    held = (o.value for o in stored if o.name == name and o.scope is None)
     return next(held, None)
 
 
-def stop_inlining(database: Database) -> None:
+def stop_inlining(database: Database, stored: Iterable[StoredOption]) -> None:
     """Keep this attach from inlining rows, which can change between the checks and the commit.
 
     A stored limit wins over the attach's own. But DuckLake remembers a `set_option` that is rolled
     back, so the stored one stays as it is for every other client.
     """
-    limits = {(o.scope, o.scope_id) for o in stored_options(database) if o.name == _INLINING}
+    limits = {(o.scope, o.scope_id) for o in stored if o.name == _INLINING}
     if not limits:
         return
     places = database.native_metadata(

@@ -16,7 +16,7 @@ from dagster_lakechecks.catalog import attach, paths, snapshots
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.quoting import identifier, literal
 from dagster_lakechecks.catalog.snapshots import Snapshot
-from dagster_lakechecks.catalog.stored_options import lake_option
+from dagster_lakechecks.catalog.stored_options import lake_option, stored_options
 from dagster_lakechecks.model.names import INTERNAL_SCHEMA
 
 _KNOWN_FORMAT = "1.0"
@@ -126,7 +126,7 @@ def statements(database: Database, before: Before, lost: Snapshot) -> str | None
     since = snapshots.read_snapshots(database, before.base)
     kinds = {kind for kind, _ in snapshots.listed_changes(lost.changes_made)}
     if (
-        lake_option(database, "version") != _KNOWN_FORMAT
+        lake_option(stored_options(database), "version") != _KNOWN_FORMAT
         or not kinds <= _ON_ONE_TABLE | _ON_OTHER_OBJECTS
         # Expiry deletes the rows that the commit ended, and hides what other commits did.
         or since[-1].id != before.base + len(since) - 1

@@ -12,6 +12,7 @@ import tenacity
 from dagster_lakechecks.catalog import statistics
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim
+from dagster_lakechecks.catalog.stored_options import stored_options
 from dagster_lakechecks.checking.inspection import read_book
 from dagster_lakechecks.gate import quarantine, staging
 from dagster_lakechecks.gate.attempt import Attempt
@@ -33,7 +34,8 @@ def load(
     database: Database, gate: GateOptions, options: CommitOptions, writes: Sequence[Write]
 ) -> Commit:
     """Stage the sources without the lock, and commit them together."""
-    require_complete(database, gate, options)
+    with database.translating_errors("read the lake's options"):
+        require_complete(gate, options, stored_options(database))  # before a stream is used up
     if any(write.is_query for write in writes):
         statistics.mend_for_sql(database)
     with ExitStack() as batches:

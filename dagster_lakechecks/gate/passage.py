@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from dagster_lakechecks.catalog import bounds, statistics, stored_options, undo
+from dagster_lakechecks.catalog import bounds, statistics, undo
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim, Lock
 from dagster_lakechecks.catalog.quoting import require_storable
+from dagster_lakechecks.catalog.stored_options import (
+    StoredOption,
+    lake_option,
+    stop_inlining,
+    stored_options,
+)
 from dagster_lakechecks.checking.digest import table_digest
 from dagster_lakechecks.checking.evaluation import Aborted, Setbacks, reveals_values
 from dagster_lakechecks.gate import committing, decision
@@ -187,15 +193,18 @@ def open_passage(
     if run_id := (options.dagster or {}).get("run_id"):
         purpose += f" in run {run_id[:8]}"
     with ExitStack() as held, ExitStack() as sessions:
-        require_complete(database, gate, options)
         with database.translating_errors(purpose):
+            stored = stored_options(database)
+            require_complete(gate, options, stored)
             held.enter_context(lock.hold(purpose, claim))
-            stored_options.stop_inlining(database)
+            stop_inlining(database, stored)
             passage = Passage(database, gate, options, lock, claim, sessions, compacts)
         yield passage
 
 
-def require_complete(database: Database, gate: GateOptions, options: CommitOptions) -> None:
+def require_complete(
+    gate: GateOptions, options: CommitOptions, stored: Sequence[StoredOption]
+) -> None:
     require_storable(options.author, "The commit's author", ConfigError)
     require_storable(options.message, "The commit's message", ConfigError)
     given = {"author": options.author, "message": options.message, **options.metadata}
@@ -204,10 +213,7 @@ def require_complete(database: Database, gate: GateOptions, options: CommitOptio
             f"This lake requires {' and '.join(missing)} on every commit, so nothing was written. "
             f"Give metadata={{{missing[0]!r}: …}}."
         )
-    if not (options.message or "").strip():
-        with database.translating_errors("read the lake's options"):
-            required = stored_options.lake_option(database, "require_commit_message")
-        if required == "true":
-            raise ConfigError(
-                "This lake has require_commit_message set, so nothing was written. Give message=…."
-            )
+    if lake_option(stored, "require_commit_message") == "true" and not options.message:
+        raise ConfigError(
+            "This lake has require_commit_message set, so nothing was written. Give message=…."
+        )
