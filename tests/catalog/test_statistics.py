@@ -72,8 +72,8 @@ def test_a_load_onto_bounds_that_another_client_left_blank_hides_no_row(lake, la
 @pytest.mark.every_catalog
 def test_spoiled_bounds_mislead_none_of_our_reads_and_upkeep_mends_them(lake, lake_options):
     lake.write("t", table(k=["kiwi"], n=[1]))
-    lake.write("child", table(k=["kiwi"]), checks=rules.relationships("k", to="t"))
     spoil_text_bounds(lake_options)
+    lake.write("child", table(k=["melon"]), checks=rules.relationships("k", to="t"))
     cached = plain_client(lake_options)
     assert cached.execute(MELON).fetchall() == []
 
@@ -81,7 +81,7 @@ def test_spoiled_bounds_mislead_none_of_our_reads_and_upkeep_mends_them(lake, la
     lake.write("found", Query(MELON))
     assert rows(lake, "FROM found") == [("melon",)]
     with pytest.raises(ChecksFailed, match="child__k__relationships"):
-        lake.write("t", Query("FROM t WHERE false"), partition={"k": "kiwi"})
+        lake.write("t", Query("FROM t WHERE false"), partition={"k": "melon"})
     for options in ({"mode": "merge", "key": "k"}, {"partition": {"k": "melon"}}):
         commit = lake.write("t", table(k=["melon"], n=[2]), dry_run=True, **options)
         assert commit.writes[0].rows_removed == 1

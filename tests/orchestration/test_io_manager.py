@@ -114,6 +114,22 @@ def test_a_pinned_input_reads_what_its_materialization_committed(project):
     assert seen == {"pinned": {"n": [1]}, "latest": {"n": [2], "m": [3]}}
 
 
+def test_a_pinned_input_keeps_its_rows_when_another_client_narrows_the_bounds(project):
+    @dg.asset
+    def cars():
+        return table(hp=[900, None, 100, 140])
+
+    @dg.asset(ins={"rows": dg.AssetIn("cars", metadata={"pinned": True})})
+    def strong(rows: duckdb.DuckDBPyRelation):
+        return rows.filter("hp > 500 OR hp IS NULL")
+
+    project.run(cars)
+    outside(project.lake(), "DELETE FROM cars WHERE hp > 500 OR hp IS NULL")
+    outside(project.lake(), "CALL ducklake_rewrite_data_files('lake', delete_threshold => 0)")
+    assert project.run(cars, strong, select=["strong"]).success
+    assert project.rows("FROM strong ORDER BY hp") == [(900,), (None,)]
+
+
 def test_an_append_lands_once_for_each_run_or_load_id(project):
     load_id, attempts = [None], []
 
