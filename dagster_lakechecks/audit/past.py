@@ -21,9 +21,6 @@ from dagster_lakechecks.rulebook.namespace import Namespace
 
 RulesOf = Literal["then", "today"]
 
-# With these on, DuckDB answers from the statistics in the catalog and may never open a file.
-_TRUSTING_OPTIMIZERS = ("filter_pushdown", "join_filter_pushdown")
-
 
 class Past:
     """A DuckDB instance of its own, with no file cached, that moves from snapshot to snapshot."""
@@ -64,7 +61,7 @@ class Past:
         database = self.at(snapshot_id)
         if self._session is None:
             session = Session(database, database.cursor())
-            planner.disable_optimizers(session.connection, *_TRUSTING_OPTIMIZERS)
+            planner.skip_no_file(session.connection)
             session.begin()
             self._session = session
         try:

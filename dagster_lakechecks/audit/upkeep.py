@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 
-from dagster_lakechecks.audit import archive, deleting
+from dagster_lakechecks.audit import archive, deleting, zeros
 from dagster_lakechecks.catalog import snapshots, statistics
 from dagster_lakechecks.catalog.database import Database, Row, Session
 from dagster_lakechecks.catalog.locks import Claim
@@ -152,7 +152,14 @@ def _compact(
         done: list[Row] = []
 
         def step(attempt: Attempt) -> None:
-            if table in attempt.book.namespace.tables:  # it may have been dropped meanwhile
+            if table not in attempt.book.namespace.tables:
+                return  # it was dropped meanwhile
+            if zeros.sign_matters(attempt.session, attempt.book, table):
+                notes[
+                    f"{table} was not compacted, because its zeros could turn into the -0.0 that "
+                    "it holds, and a check can tell the two apart. Update those values to 0."
+                ] = None
+            else:
                 named = {"schema": table.schema, **options}
                 done[:] = _call(attempt.session, function, table.name, **named)
 

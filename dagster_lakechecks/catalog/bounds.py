@@ -55,6 +55,8 @@ class Bounds:
     type: str
     """As DuckLake spells it."""
     is_nested: bool
+    was_retyped: bool
+    """Old snapshots would read the bounds as the old type, and fail."""
     range: Range
 
     @property
@@ -104,16 +106,18 @@ def read(database: Database, table_ids: Collection[int] | None = None) -> dict[K
     among = "" if table_ids is None else f" AND table_id IN ({listed_ids(table_ids)})"
     rows = database.native_metadata(
         "SELECT table_id, column_id, column_name, column_type, parent_column, min_value, "
-        f"max_value, {_may('contains_null')} AS has_null, {_may('contains_nan')} AS has_nan "
-        "FROM {schema}ducklake_table_column_stats JOIN {schema}ducklake_column "
+        f"max_value, {_may('contains_null')} AS has_null, {_may('contains_nan')} AS has_nan, "
+        "n_types FROM {schema}ducklake_table_column_stats JOIN {schema}ducklake_column "
+        "USING (table_id, column_id) JOIN (SELECT table_id, column_id, count(DISTINCT column_type) "
+        f"AS n_types FROM {{schema}}ducklake_column WHERE true{among} GROUP BY 1, 2) AS types "
         f"USING (table_id, column_id) WHERE end_snapshot IS NULL{among}"
     )
     found = {}
-    for table, column, name, type_, parent, low, high, null, nan in rows:
+    for table, column, name, type_, parent, low, high, null, nan, n_types in rows:
         if _whole_range(type_):
             key, may_be_nan = (int(table), int(column)), type_ in _FLOATS and bool(int(nan))
             range_ = Range(low, high, bool(int(null)), may_be_nan, (low, high) != (None, None))
-            found[key] = Bounds(key, name, type_, parent is not None, range_)
+            found[key] = Bounds(key, name, type_, parent is not None, int(n_types) > 1, range_)
     return found
 
 
@@ -124,13 +128,15 @@ def mended_since(
 
     Bounds that only grew are as right as they were, so most commits need no look at the files.
     """
-    narrowed, unknown = [], []
+    right, unknown = [], []
     for key, bounds in read(database, table_ids).items():
-        if key not in before or before[key].is_blank or bounds.is_blank:
+        if bounds.was_retyped:
+            right.append(bounds)
+        elif key not in before or before[key].is_blank or bounds.is_blank:
             unknown.append(bounds)
         elif (wider := bounds.covering([before[key].range])) != bounds:
-            narrowed.append(wider)
-    return narrowed + mended(database, unknown)
+            right.append(wider)
+    return right + mended(database, unknown)
 
 
 def mended(
@@ -157,13 +163,17 @@ def mended(
 
 def storing(columns: Collection[Bounds]) -> list[str]:
     """The statements that store mended bounds, for `Database.change_metadata`."""
-    statements = [
-        f"UPDATE {{schema}}ducklake_table_column_stats SET min_value = {literal(own.low)}, "
-        f"max_value = {literal(own.high)}, contains_null = {literal(own.may_be_null)}, "
-        f"contains_nan = NULL WHERE table_id = {table_id:d} AND column_id = {column_id:d}"
-        for bounds in columns
-        for own, (table_id, column_id) in [(bounds.range, bounds.key)]
-    ]
+    statements, held = [], "{schema}ducklake_table_column_stats"
+    for bounds in columns:
+        own, (table_id, column_id) = bounds.range, bounds.key
+        where = f"WHERE table_id = {table_id:d} AND column_id = {column_id:d}"
+        statements.append(
+            f"DELETE FROM {held} {where}"  # no bounds suit both types, and no insert adds a row
+            if bounds.was_retyped
+            else f"UPDATE {held} SET min_value = {literal(own.low)}, "
+            f"max_value = {literal(own.high)}, contains_null = {literal(own.may_be_null)}, "
+            f"contains_nan = NULL {where}"
+        )
     # While this estimate equals the number of rows, DuckDB takes `min` and `max` from the bounds.
     return statements + [
         "UPDATE {schema}ducklake_table_stats SET record_count = record_count + 1 "

@@ -29,10 +29,13 @@ def confirm(connection: duckdb.DuckDBPyConnection, config: LakeConfig, schema: s
     on_disk, given = paths.local(stored), config.data_location
     relative = on_disk if on_disk and not on_disk.is_absolute() else None
     if config.path is not None and given:
-        if paths.real_folder(stored) == paths.real_folder(given) or (
-            on_disk and on_disk.name == "data" and (holds_files(given) or not holds_files(stored))
-        ):
-            return None  # the folder may have moved
+        if paths.real_folder(stored) == paths.real_folder(given):
+            return None
+        if on_disk and on_disk.name == "data":  # the folder may have been moved or copied
+            home = on_disk.parent
+            was_ours = not relative and (not home.exists() or (home / "catalog.sqlite").exists())
+            if holds_files(given) or (was_ours and not holds_files(stored)):
+                return None
         raise LakeUnavailable(
             f"The lake in {config} keeps its files in {stored}, and not in its data/ folder. "
             f"Open it with catalog='sqlite:{config.file}'."

@@ -19,7 +19,13 @@ from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.catalog.locks import Lock
 from dagster_lakechecks.catalog.quoting import identifier, literal, qualified
 from dagster_lakechecks.catalog.secrets import redact
-from dagster_lakechecks.model.errors import ConfigError, LakeUnavailable, QueryFailed
+from dagster_lakechecks.model.errors import (
+    ConfigError,
+    InvalidData,
+    LakeChecksError,
+    LakeUnavailable,
+    QueryFailed,
+)
 from dagster_lakechecks.model.names import TableName
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
@@ -32,6 +38,7 @@ _ENVIRONMENT_ERRORS = (
     duckdb.OutOfMemoryException,
 )
 _SIGNS_OF_CATALOG_QUERY = ("Failed to commit", "Failed to execute query", "Failed to prepare")
+_SIGN_OF_LONG_FOLDER = re.compile(r'create directory "[^"]*=[^"]*": File name too long')
 _ADVICE_ON_RETRIES = re.compile(r"Exceeded the maximum retry count.*?;\"\n", re.DOTALL)
 _SETTINGS_THAT_CHANGE_COUNTS = (
     "default_collation",
@@ -90,6 +97,16 @@ class Database:
         """The lake's tables, views and comments as of a snapshot that exists, read-only."""
         options = {**self.config.attach_options, "SNAPSHOT_VERSION": snapshot}
         config = replace(self.config, read_only=True, attach_options=options)
+        past = self._open_past(config)
+        if self.native_metadata(
+            "SELECT table_id FROM {schema}ducklake_table_column_stats JOIN {schema}ducklake_column "
+            "USING (table_id, column_id) GROUP BY table_id, column_id "
+            "HAVING count(DISTINCT column_type) > 1 LIMIT 1"
+        ):
+            planner.read_no_bounds(past.cursor())
+        return past
+
+    def _open_past(self, config: LakeConfig) -> Database:
         if config.backend != "duckdb":
             return Database(config, show_values=self.show_values)
         # A process can't attach a DuckDB file twice, so the past is read from a copy.
@@ -158,14 +175,25 @@ class Database:
             return f"{type(error).__name__} (its text is withheld, because sample=0)"
         return " ".join(text.partition("\n\nLINE ")[0].split())[:1000]
 
+    def works_round(self, error: BaseException) -> bool:
+        """Whether the same statement will succeed now. It needs a new transaction."""
+        return self._root is not None and planner.works_round(self.cursor(), error)
+
     @contextmanager
     def translating_errors(self, doing: str) -> Iterator[None]:
         """Turn DuckDB's errors into ours, without chaining text that may hold secrets or values."""
         try:
             yield
         except duckdb.Error as error:
-            kind = LakeUnavailable if is_outage(error) else QueryFailed
+            kind: type[LakeChecksError] = QueryFailed
             message = f"Could not {doing}: {self.explain(error)}"
+            if _SIGN_OF_LONG_FOLDER.search(str(error)):
+                kind = InvalidData
+                message = (
+                    f"Could not {doing}: a value is too long for the name of a partition's folder."
+                )
+            elif is_outage(error) or self.works_round(error):
+                kind = LakeUnavailable
             # Python keeps it as the context of ours, where error trackers would find it.
             error.args, error.__cause__, error.__context__ = (message,), None, None
             raise kind(message) from None

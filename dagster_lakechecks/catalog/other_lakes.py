@@ -79,7 +79,7 @@ def _is_catalog(connection: duckdb.DuckDBPyConnection, file: Path) -> bool:
     try:
         connection.execute(f"ATTACH {literal(str(file))} AS lakechecks_other (READ_ONLY)")
     except duckdb.Error:  # another process has it open
-        return file.suffix == ".ducklake"
+        return file.suffix == ".ducklake" or Path(f"{file}.files").is_dir()
     try:
         query = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'lakechecks_other'"
         return ("ducklake_metadata",) in connection.execute(query).fetchall()

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import duckdb
 
 from dagster_lakechecks.catalog.config import LakeConfig
@@ -13,16 +17,59 @@ _UNSOUND_OPTIMIZERS = (
     # `row_number() … = 1` over an order that is NULL loses the row's other values.
     "top_n_window_elimination",
 )
+_FILE_SKIPPING = ("filter_pushdown", "join_filter_pushdown")
+_SIGN_OF_WIDENED_KEY = "Can't convert TableFilterType (BLOOM_FILTER)"
+
+# The setting belongs to the instance, which threads, and for a DuckDB file lakes, share.
+_changing = threading.RLock()
 
 
 def make_sound(connection: duckdb.DuckDBPyConnection, config: LakeConfig) -> None:
-    disable_optimizers(connection, *_UNSOUND_OPTIMIZERS)
+    _disable(connection, *_UNSOUND_OPTIMIZERS)
     # Above this size a join on two inequalities is an IEJoin, whose outer form ends the process.
     if "merge_join_threshold" not in map(str.lower, config.settings):
         connection.execute(f"SET GLOBAL merge_join_threshold = {2**63 - 1}")
 
 
-def disable_optimizers(connection: duckdb.DuckDBPyConnection, *names: str) -> None:
-    """Add to those that are off. It holds for every connection of the instance."""
-    listed = f"concat_ws(',', current_setting('disabled_optimizers'), {literal(','.join(names))})"
-    connection.execute(f"SET GLOBAL disabled_optimizers = {listed}")
+def read_no_bounds(connection: duckdb.DuckDBPyConnection) -> None:
+    """Ordering joins reads them as the column's type, which fails once that has been widened."""
+    _disable(connection, "join_order")
+
+
+def skip_no_file(connection: duckdb.DuckDBPyConnection) -> None:
+    """From now on, no query of the instance is answered from the catalog's statistics."""
+    _disable(connection, *_FILE_SKIPPING)
+
+
+@contextmanager
+def skipping_no_file(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """The same for a while. Other threads' queries are slower meanwhile, and no less right."""
+    with _changing:
+        before = _disable(connection, *_FILE_SKIPPING)
+        try:
+            yield
+        finally:
+            connection.execute(f"SET GLOBAL disabled_optimizers = {literal(','.join(before))}")
+
+
+def works_round(connection: duckdb.DuckDBPyConnection, error: BaseException) -> bool:
+    """Whether the error is one that will not come again, because its cause is now off.
+
+    A join fails to filter a file that is older than the widening of its key. It is too useful
+    to give up before that has happened.
+    """
+    cause = "join_filter_pushdown"
+    return _SIGN_OF_WIDENED_KEY in str(error) and cause not in _disable(connection, cause)
+
+
+def _disable(connection: duckdb.DuckDBPyConnection, *names: str) -> list[str]:
+    """Gives those that were off before."""
+    with _changing:
+        ((listed,),) = connection.execute(
+            "SELECT current_setting('disabled_optimizers')"
+        ).fetchall()
+        before = list(filter(None, listed.split(",")))
+        connection.execute(
+            f"SET GLOBAL disabled_optimizers = {literal(','.join([*before, *names]))}"
+        )
+    return before

@@ -51,7 +51,9 @@ def mend_for_sql(database: Database) -> None:
 def mend_all(database: Database) -> int:
     """Gives the number of columns that were mended."""
     files = float_files.misleading(database)
-    wrong = bounds.mended(database, bounds.read(database).values())
+    columns = bounds.read(database).values()
+    wrong = [column for column in columns if column.was_retyped]
+    wrong += bounds.mended(database, [column for column in columns if not column.was_retyped])
     if files or wrong:
         statements = bounds.storing(wrong) + float_files.clearing(files)
         with database.new_lock().hold("mend statistics"):

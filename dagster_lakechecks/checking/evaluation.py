@@ -84,7 +84,10 @@ class Evaluation:
             result = self._of_load(result, entry.record.rule)
         else:
             try:
-                with _time_limit(self._session, self._options.check_timeout):
+                with (
+                    self._scans.guarding(entry),
+                    _time_limit(self._session, self._options.check_timeout),
+                ):
                     return self._of_view(result, entry, terms, set_aside.get(entry.name))
             except (duckdb.Error, TimeoutError) as error:
                 result = replace(result, status="errored", note=self._setback(entry, error))
@@ -175,6 +178,8 @@ class Evaluation:
 
     def _setback(self, entry: Entry, error: duckdb.Error | TimeoutError) -> str:
         """Why the check errored. Raises `Aborted` if the transaction did not survive."""
+        if self._session.database.works_round(error):
+            raise Aborted from None
         if is_outage(error) and self._load.is_write and not entry.reading.irregular:
             raise error  # no verdict on the data, so the load may be tried again
         if isinstance(error, TimeoutError):

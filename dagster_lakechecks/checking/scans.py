@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, lru_cache
 
 import duckdb
 
-from dagster_lakechecks.catalog import syntax
+from dagster_lakechecks.catalog import float_files, planner, syntax
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.float_files import has_floats, past_statistics
 from dagster_lakechecks.catalog.quoting import identifier
@@ -34,6 +34,7 @@ class Scans:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.describe = cache(lambda relation: describe(session, relation))
+        self._misleading = cache(lambda: float_files.misleading(session.database))
 
     def columns(self, table: TableName) -> tuple[Column, ...]:
         return self.describe(self.session.table(table))
@@ -65,6 +66,14 @@ class Scans:
                     self.describe(f"({(rewritten := over(reading, at_risk))})")
                     return rewritten
         return itself
+
+    def guarding(self, entry: Entry) -> AbstractContextManager[None]:
+        """For a view that `query` can't rewrite, no file is skipped while one could mislead."""
+        reading, database = entry.reading, self.session.database
+        is_exposed = reading.irregular or (self._at_risk(reading) and not self.query(reading, ""))
+        if is_exposed and self._misleading():
+            return planner.skipping_no_file(database.cursor())
+        return nullcontext()
 
     def _at_risk(self, reading: Reading) -> dict[TableName, str]:
         named = _named_columns(reading)

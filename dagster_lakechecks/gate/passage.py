@@ -8,6 +8,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import duckdb
+
 from dagster_lakechecks.catalog import bounds, statistics, undo
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim, Lock
@@ -56,7 +58,13 @@ class Passage:
         self._require_unbroken()
         self._broken = True
         with self._database.translating_errors(doing):
-            result = step(self._attempt)
+            try:
+                result = step(self._attempt)
+            except duckdb.Error as error:
+                if not self._database.works_round(error):
+                    raise
+                self._replay()
+                result = step(self._attempt)
         self._broken = False
         self._steps.append(step)
         return result

@@ -12,6 +12,8 @@ from dagster_lakechecks.rulebook import effects
 from dagster_lakechecks.rulebook.namespace import Namespace
 
 _WRITING = ("create", "create_view", "insert", "insert_into", "to_table", "to_view", "update")
+_TO_FILES = ("to_csv", "to_parquet", "write_csv", "write_parquet")
+"""Their arguments are no SQL."""
 _REMEDY = (
     "Change the lake by lake.write, or by tx.sql inside `with lake.transaction() as tx`, or use "
     "lake.connection() to go round the gate."
@@ -63,6 +65,8 @@ class _Relation:
         def call(*arguments: Any, **named: Any) -> Any:
             if name in _WRITING:
                 raise ConfigError(f"A relation of the lake only reads, so no {name}(). {_REMEDY}")
+            if name in _TO_FILES:
+                return method(*arguments, **named)
             result = method(
                 *map(self._admitted, arguments), **{k: self._admitted(v) for k, v in named.items()}
             )

@@ -103,7 +103,7 @@ def _change_rows(
     result = _execute(session, sql, parameters)  # DuckDB has the best words for a wrong name
     if table is None:
         raise _not_the_lakes()
-    returns_rows = bool(outline.after(statement.rest, "returning"))
+    returns_rows = result.column_names != ["Count"]
     return Effect(result, {table: len(result) if returns_rows else result[0][0].as_py()})
 
 

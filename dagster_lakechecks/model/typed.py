@@ -91,6 +91,8 @@ def _checking(function: Callable[..., Any], annotated: Any) -> Callable[..., Any
 def _is_a(value: Any, kind: Any) -> bool:
     if get_origin(kind) is Literal:
         return isinstance(value, str) and value in get_args(kind)
+    if kind is bool:
+        return type(value).__name__ in ("bool", "bool_")  # NumPy's too
     if kind in _NUMBERS:
         return isinstance(value, _NUMBERS[kind]) and not isinstance(value, bool) and value == value
     if get_origin(kind) is Sequence and isinstance(value, str | bytes):

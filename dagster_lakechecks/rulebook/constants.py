@@ -48,7 +48,9 @@ def _compared_with_text(condition: Node | None) -> Iterator[tuple[list[str], lis
             operands = [*filter(None, sides), *node.get("children", ())]
             columns = [o["column_names"] for o in operands if o["class"] == "COLUMN_REF"]
             values = [o["value"].get("value") for o in operands if o["class"] == "CONSTANT"]
-            if len(columns) == 1 and (texts := [v for v in values if isinstance(v, str)]):
+            texts = [value for value in values if isinstance(value, str)]
+            # Beside another value, text is read as the type that the two have in common.
+            if len(columns) == 1 and 0 < len(texts) == len(operands) - 1:
                 yield columns[0], texts
 
 

@@ -20,7 +20,7 @@ from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.rulebook import purity
 from dagster_lakechecks.rulebook.namespace import Namespace
 
-_BEFORE_A_NEW_NAME = ("into", "table", "view", "exists", "as", "with", "recursive", "macro")
+_BEFORE_A_NEW_NAME = ("into", "table", "view", "macro", "function", "exists", "as", "with", ")")
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,16 @@ def _calls(tokens: Tokens) -> Iterator[tuple[str, int]]:
             before = place - 1
             while word(tokens, before) == ".":
                 before -= 2
-            if word(tokens, before) not in _BEFORE_A_NEW_NAME:
+            if word(tokens, before) not in _BEFORE_A_NEW_NAME and not _is_cte(tokens, place):
                 yield fold(token.value).removeprefix("ducklake_"), place + 2
+
+
+def _is_cte(tokens: Tokens, place: int) -> bool:
+    end = place + 2
+    while end < len(tokens) and tokens[end].depth > tokens[place].depth:
+        end += 1
+    following = tokens[end + 1 : end + 4]
+    return outline.starts(following, "as (") or outline.starts(following, "as not materialized")
 
 
 def _select_given(function: str, arguments: Tokens) -> str | None:

@@ -145,8 +145,11 @@ def _change_column(
         )
     if column and verb == "alter" and word(rest := skip(rest, "set data")) == "type":
         wanted = outline.text(list(takewhile(lambda t: t.word != "using", rest[1:])))
-        _retype(session, table, sql, column, Type.parse(session, wanted), keeps_rows)
+        new = session.value(f"SELECT typeof(CAST(NULL AS {wanted}\n))")  # it may hold comments
+        _retype(session, table, sql, column, Type.parse(session, new), keeps_rows)
         return
+    if column and verb == "rename" and len(path) > 1:
+        _write_out_defaults(session, table, column)
     session.execute(sql)
     if verb == "add":
         added = None if column else _column(session, table, name)
@@ -180,15 +183,21 @@ def _retype(
             "DuckLake would keep its statistics, and filters would miss rows. Add a column of the "
             "new type, fill it by UPDATE, and drop the old one."
         )
-    # DuckLake forgets a retyped column's defaults, and rows older than the column then read NULL.
-    if layout.fills_older_rows and keeps_rows:
-        require_writable(session, table)
-        session.execute(f"UPDATE {session.table(table)} SET {name} = {name}")
+    if keeps_rows:
+        _write_out_defaults(session, table, column)
     session.execute(sql)
     if column.default is not None and not new.children:
         session.execute(
             f"ALTER TABLE {session.table(table)} ALTER {name} SET DEFAULT {column.default}"
         )
+
+
+def _write_out_defaults(session: Session, table: TableName, column: Column) -> None:
+    """DuckLake forgets a retyped column's or a renamed field's default. Older rows read NULL."""
+    if current_layout(session, table).fills_older_rows:
+        require_writable(session, table)
+        name = identifier(column.name)
+        session.execute(f"UPDATE {session.table(table)} SET {name} = {name}")
 
 
 def _misread(value: str, old: Type, new: Type) -> str | None:

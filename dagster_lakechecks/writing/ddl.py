@@ -117,7 +117,7 @@ def _set_not_null(load: Load, plan: Plan, column: Column) -> bool:
         else:
             return True
     log.warning(
-        "DuckLake can't mark column %r of %s NOT NULL, because it is new or once held NULLs. "
+        "DuckLake can't mark column %r of %s NOT NULL, because it is new or has a new type. "
         "This load is held to it all the same.",
         column.name,
         load.table,

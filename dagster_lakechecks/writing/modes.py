@@ -13,6 +13,7 @@ from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.writing import alterations, ddl, merging
 from dagster_lakechecks.writing.batch import Batch
+from dagster_lakechecks.writing.conversion import unsigned_zeros
 from dagster_lakechecks.writing.messages import count_of, example, log, names, progress
 from dagster_lakechecks.writing.schema import Load, Plan, plan_schema
 from dagster_lakechecks.writing.slices import partition_keys, partition_predicate, subject_sql
@@ -144,7 +145,9 @@ def _projection(load: Load, plan: Plan, columns: Sequence[Column]) -> str:
     values = [
         transfer.converted
         if (transfer := plan.transfers.get(fold(column.name)))
-        else f"CAST({column.default or 'NULL'} AS {column.type})"
+        else unsigned_zeros(f"CAST({column.default} AS {column.type})", load.type_of(column))
+        if column.default
+        else f"CAST(NULL AS {column.type})"
         for column in columns
     ]
     quoted = [identifier(column.name) for column in columns]

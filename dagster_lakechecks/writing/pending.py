@@ -13,7 +13,7 @@ from dagster_lakechecks.writing.messages import count_of, example
 from dagster_lakechecks.writing.sqltypes import FLOATS, Type, any_leaf, any_of
 from dagster_lakechecks.writing.values import PLACEHOLDERS
 
-_NEGATIVE_ZEROS = dict.fromkeys(FLOATS, lambda value: f"{value} + 0 = 0 AND signbit({value})")
+NEGATIVE_ZEROS = dict.fromkeys(FLOATS, lambda value: f"{value} + 0 = 0 AND signbit({value})")
 
 
 def settle_pending_rows(session: Session, table: TableName) -> None:
@@ -27,7 +27,7 @@ def settle_pending_rows(session: Session, table: TableName) -> None:
             for column, type_ in types.items()
             if (condition := any_leaf(identifier(column), type_, conditions))
         }
-        for conditions in (PLACEHOLDERS.conditions, _NEGATIVE_ZEROS)
+        for conditions in (PLACEHOLDERS.conditions, NEGATIVE_ZEROS)
     )
     if not spoiling and not signed:
         return

@@ -108,14 +108,40 @@ def test_bounds_that_hide_only_inlined_rows_are_found_and_mended(lake, lake_opti
 
 
 def test_a_widened_column_keeps_its_rows_for_every_reader(lake, lake_options):
-    lake.write("t", table(n=pa.array(range(1000, 1064), pa.int32())))
+    first = lake.write("t", table(n=pa.array(range(1000, 1064), pa.int32()))).snapshot_id
     lake.write("t", table(n=[5_000_000_000]), mode="append", on_schema_change="follow")
-    lake.write("t", table(n=[7000]), mode="append", not_null="n")
+    lake.write("t", table(n=[7000]), mode="append")
     assert ask(lake_options, "SELECT count(*) FROM t WHERE n < 2000") == [(64,)]
     in_order = [n for (n,) in ask(lake_options, "FROM t ORDER BY n")]
     assert in_order == [*range(1000, 1064), 7000, 5_000_000_000]
     assert ask(lake_options, "SELECT min(n), max(n) FROM t") == [(1000, 5_000_000_000)]
-    assert ask(lake_options, 'SELECT "null" FROM (DESCRIBE t)') == [("NO",)]
+    assert ask(lake_options, f"FROM t AT (VERSION => {first}) WHERE n = 1001") == [(1001,)]
+    assert len(lake.sql("FROM t", snapshot=first)) == 64
+
+
+def test_an_old_snapshot_is_read_after_another_client_has_widened_a_column(lake, lake_options):
+    first = lake.write("t", Query("SELECT 1 AS n"), checks=rules.unique("n")).snapshot_id
+    for sql in ("ALTER TABLE t ALTER n TYPE BIGINT", "INSERT INTO t VALUES (5000000000)"):
+        ask(lake_options, sql)
+    assert lake.sql("FROM t", snapshot=first).fetchall() == [(1,)]
+    assert lake.verify().problems == ()
+
+
+@pytest.mark.parametrize("joining", ["check", "query", "sql"])
+def test_a_join_reads_the_files_from_before_its_key_was_widened(lake, joining):
+    lake.write("t", table(n=pa.array(range(0, 10**9, 10**5), pa.int32())))
+    lake.write("t", table(n=[10**10]), mode="append", on_schema_change="follow")
+    lake.write("few", table(n=[0, 10**8, 7], keep=[True, True, False]))
+    joined = "SELECT n FROM t JOIN few USING (n) WHERE keep"
+    if joining == "check":
+        assert lake.add_checks("t", rules.query("q", f"{joined} LIMIT 9")).report["q"].n_fail == 2
+        return
+    if joining == "query":
+        lake.write("found", Query(joined))
+    else:
+        with lake.transaction() as tx:
+            tx.sql(f"CREATE TABLE found AS {joined}")
+    assert rows(lake, "FROM found ORDER BY n") == [(0,), (10**8,)]
 
 
 def test_old_snapshots_read_the_same_after_upkeep(lake, lake_options):
@@ -124,6 +150,7 @@ def test_old_snapshots_read_the_same_after_upkeep(lake, lake_options):
     then = lake.write("t", batch, checks=checks, action="flag").snapshot_id
     lake.write("t", table(id=[1, 2], hp=[110, 120]), mode="merge", key="id")
     assert lake.upkeep().files_compacted
+    ask(lake_options, "ALTER TABLE t ALTER hp SET NOT NULL")  # it needs the column's bounds
 
     assert [result.n_fail for result in lake.run_checks(snapshot=then)] == [1, 1]
     old = [(100,), (140,), (900,), (None,)]
@@ -209,6 +236,17 @@ def test_our_files_hide_no_nan_from_other_clients(lake, lake_options):
     lake.write("small", table(x=[math.nan, 1.0]))
     assert ask(lake_options, "SELECT count(*) FROM large WHERE x > 10") == [(1,)]
     assert ask(lake_options, "SELECT count(*) FROM small WHERE x <> 1") == [(1,)]
+
+
+def test_a_view_that_cannot_be_rewritten_sees_another_clients_nan(lake, lake_options):
+    ask(lake_options, "CREATE TABLE t AS SELECT unnest([1e0, 'nan']) AS f")
+    views = ["FROM main.t WHERE main.t.f <> 1", "SELECT rowid FROM t WHERE f <> 1"]
+    views.append("FROM query_table('lake.main.t') WHERE f <> 1")
+    checks = [rules.query(f"q{i}", sql) for i, sql in enumerate(views)]
+    with pytest.raises(ChecksFailed) as raised:
+        lake.write("t", table(f=[1.0]), mode="append", checks=checks)
+    assert [result.n_fail for result in raised.value.report] == [1, 1, 1]
+    assert "pushdown" not in rows(lake, "SELECT current_setting('disabled_optimizers')")[0][0]
 
 
 def test_a_hidden_nan_is_found_and_mended(lake, lake_options):

@@ -67,6 +67,25 @@ def test_no_zero_turns_negative(lake, lake_options, way):
     assert stamp(lake)["checks_failed"] == ask(lake_options, "FROM checks.positive") == []
 
 
+def test_upkeep_flips_no_zero_that_a_check_can_tell(lake, lake_options):
+    ask(lake_options, "CREATE TABLE t AS SELECT 0 AS id, -0e0 AS f")
+    positive = rules.expression("positive", "id = 0 OR 1 / f > 0")
+    lake.write("t", table(id=range(1, 101), f=[0.0] * 100), mode="append", checks=positive)
+    assert "-0.0" in lake.upkeep().notes[0]
+    assert lake.run_checks().status == "passed"
+    with lake.transaction() as tx:
+        tx.sql("UPDATE t SET f = 0 WHERE id = 0")
+    assert lake.upkeep().files_compacted
+
+
+def test_a_renamed_field_keeps_the_default_of_older_rows(lake, lake_options):
+    lake.write("t", table(s=[{"a": 1}]))
+    ask(lake_options, "ALTER TABLE t ADD COLUMN s.z INT DEFAULT 999")
+    with lake.transaction() as tx:
+        tx.sql("ALTER TABLE t RENAME COLUMN s.z TO zz")
+    assert ask(lake_options, "SELECT s.zz FROM t") == [(999,)]
+
+
 def test_the_latest_row_of_a_key_keeps_its_values_where_its_order_is_null(lake):
     lake.write("t", table(id=[1, 1, 2], seen=["2024-01-01", "2024-01-02", "?"], v=[1, 2, 3]))
     latest = "row_number() OVER (PARTITION BY id ORDER BY TRY_CAST(seen AS DATE) DESC) = 1"
@@ -100,6 +119,8 @@ def test_a_value_too_long_for_a_folder_is_refused_whoever_set_the_partitioning(l
     for options in ({}, {"partition_by": "city"}):
         with pytest.raises(InvalidData, match="too long for the name of a partition's folder"):
             lake.write("t", table(city=["京" * 31]), mode="append", **options)
+    with pytest.raises(InvalidData, match="too long for the name"), lake.transaction() as tx:
+        tx.sql("INSERT INTO t VALUES (?)", ["京" * 31])
 
 
 def test_a_lake_that_requires_a_commit_message_gets_one(lake, lake_options):

@@ -162,3 +162,15 @@ def test_a_relation_still_reads_the_callers_frames(lake):
     wanted = table(n=[2])
     found = lake.sql("FROM range(3) t(n)").query("t", "FROM t JOIN wanted USING (n)")
     assert found.fetchall() == [(wanted["n"][0].as_py(),)]
+
+
+def test_names_that_only_look_like_writing_functions_are_not_refused(lake, tmp_path):
+    assert rows(lake, "WITH a AS (SELECT 1), query(x) AS (FROM a) FROM query") == [(1,)]
+    assert rows(lake, "FROM (VALUES (1)) checkpoint(x)") == [(1,)]
+    lake.sql("SELECT 1 AS n").to_csv(str(tmp_path / "query (1).csv"))
+    assert (tmp_path / "query (1).csv").read_text() == "n\n1\n"
+    with lake.transaction() as tx:
+        tx.sql("CREATE TABLE t (n INTEGER)")
+        tx.sql("INSERT INTO t SELECT 7 AS returning UNION ALL SELECT 8")
+        tx.sql("ALTER TABLE t ALTER n TYPE BIGINT -- widen")
+    assert [write.rows for write in tx.commit.writes] == [0, 2, 0]
