@@ -5,24 +5,31 @@ from importlib.resources import files
 import duckdb
 
 
-def plain_client(options, *, inlining=False):
-    """`options` are those of the fixture `lake_options`."""
-    client = duckdb.connect()
-    catalog, attach = options.get("catalog"), [] if inlining else ["DATA_INLINING_ROW_LIMIT 0"]
-    if catalog is None:
-        scanner, target = "sqlite_scanner", f"sqlite:{options['path']}/catalog.sqlite"
-    else:
-        scanner = "postgres_scanner"
-        target = (
-            f"postgres:host={catalog.host} port={catalog.port} dbname={catalog.database} "
-            f"user={catalog.user} password={catalog.password}"
-        )
-    for name in ("ducklake", scanner):
+def attached(catalog, **options):
+    """A client of any catalog. It makes the lake if there is none."""
+    if not isinstance(catalog, str):
+        form = "postgres:host={host} port={port} dbname={database} user={user} password={password}"
+        catalog = form.format(**vars(catalog))
+    kind = catalog.partition(":")[0]
+    client = duckdb.connect(config={"autoinstall_known_extensions": False})
+    for name in ["ducklake", f"{kind}_scanner"] if kind in ("sqlite", "postgres") else ["ducklake"]:
         folder = files(f"duckdb_extension_{name}") / "extensions" / f"v{duckdb.__version__}"
         client.execute(f"LOAD '{folder / name}.duckdb_extension'")
-    attach.append("CREATE_IF_NOT_EXISTS false")
-    client.execute(f"ATTACH 'ducklake:{target}' AS lake ({', '.join(attach)}); USE lake")
+    listed = "".join(f", {name} '{value}'" for name, value in options.items())
+    client.execute(f"ATTACH 'ducklake:{catalog}' AS lake (READ_WRITE{listed}); USE lake")
     return client
+
+
+def other_tool(catalog, sql, **options):
+    with attached(catalog, **options) as client:
+        return client.execute(sql).fetchall()
+
+
+def plain_client(options, *, inlining=False):
+    """`options` are those of the fixture `lake_options`."""
+    catalog = options.get("catalog") or f"sqlite:{options['path']}/catalog.sqlite"
+    limit = {} if inlining else {"DATA_INLINING_ROW_LIMIT": 0}
+    return attached(catalog, CREATE_IF_NOT_EXISTS=False, **limit)
 
 
 def ask(options, sql, parameters=None):

@@ -9,7 +9,7 @@ import pytest
 
 from dagster_lakechecks import Lake
 from dagster_lakechecks.audit.deleting import delete_files
-from tests.shared.other_tool import other_tool
+from tests.plain import other_tool
 from tests.support import outside, rows, table
 
 AT_ONCE = {"keep": timedelta(0), "grace": timedelta(0)}

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from dagster_lakechecks import ConfigError, Lake, LakeUnavailable
-from tests.shared.other_tool import other_tool
+from tests.plain import attached, other_tool
 from tests.support import rows, table
 
 LOAD = "CREATE TABLE t AS SELECT range AS id FROM range(99)"
@@ -80,6 +80,24 @@ def test_no_second_lake_is_made_beside_another_tools(tmp_path):
         with pytest.raises((LakeUnavailable, ConfigError), match=advice):
             Lake(**options, settings=NO_DOWNLOAD)
     assert everything(tmp_path) == before
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+@pytest.mark.parametrize("n_rows", [1, 99], ids=["inlined", "in a file"])
+def test_a_data_folder_elsewhere_is_not_taken_for_one_that_moved(tmp_path, absolute, n_rows):
+    sql = f"CREATE TABLE t AS FROM range({n_rows})"
+    (tmp_path / "data").mkdir()
+    data_path = tmp_path / "data" if absolute else "data/"
+    other_tool("sqlite:rlake/catalog.sqlite", sql, DATA_PATH=data_path)
+    with pytest.raises(LakeUnavailable, match="not in its data/ folder"):
+        Lake(path="rlake")
+
+
+def test_no_second_lake_is_made_beside_a_catalog_that_is_open(tmp_path):
+    with attached("rlake/meta.duckdb") as client:
+        client.execute(LOAD)
+        with pytest.raises(LakeUnavailable, match="another lake's catalog"):
+            Lake(path="rlake")
 
 
 def test_a_lake_of_another_format_is_refused_and_not_migrated():

@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 
 import dagster_lakechecks as lc
@@ -40,6 +41,8 @@ def test_a_lake_and_its_writes_name_an_option_of_the_wrong_type(lake, tmp_path):
     refuses(lambda **option: lake.restore("t", 0, **option), [{"dry_run": "false"}])
     assert latest_snapshot(lake) == 0
     assert lake.write("t", table(x=[1]), dry_run=None, strict=None, metadata=None).changed
+    lake.write("t", table(x=[2]), dry_run=np.True_)
+    assert latest_snapshot(lake) == 1
 
 
 def test_a_lake_refuses_wrong_values_that_are_empty_or_look_like_numbers(lake, tmp_path):

@@ -99,6 +99,7 @@ def test_text_that_its_column_cannot_read_is_refused_even_on_an_empty_table(lake
         rules.accepted_range("day", min="2024-03-04", max="infinity"),
         rules.accepted_range("n", max=1e30),
         rules.accepted_values("s", ["04.03.2024"]),
+        rules.expression("mixed", "n BETWEEN 0.5 AND '1.5'"),
         rules.expression("cast", "day::VARCHAR != 'soon'"),
     ]
     assert lake.add_checks("t", fitting).report.status == "passed"
