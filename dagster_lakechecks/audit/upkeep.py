@@ -18,7 +18,7 @@ from dagster_lakechecks.catalog.locks import Claim
 from dagster_lakechecks.catalog.stored_options import StoredOption, stored_options
 from dagster_lakechecks.gate import loading
 from dagster_lakechecks.gate.attempt import Attempt
-from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.model.errors import ConfigError, LakeUnavailable
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions, GateOptions
 
@@ -27,6 +27,7 @@ YOUNGEST_ORPHAN = timedelta(hours=1)
 
 _DEFAULT_AGES = {"expire_older_than": timedelta(days=30), "delete_older_than": timedelta(days=1)}
 _DEFAULT_MAX_DELETED = 0.2
+_SIGN_OF_INLINED_ROWS = "Failed to read inlined-data aggregates"
 
 _Commit = Callable[[str, Callable[[Attempt], object], TableName | None], None]
 
@@ -163,7 +164,16 @@ def _compact(
                 named = {"schema": table.schema, **options}
                 done[:] = _call(attempt.session, function, table.name, **named)
 
-        commit("compact files", step, table)
+        try:
+            commit("compact files", step, table)
+        except LakeUnavailable as error:
+            if _SIGN_OF_INLINED_ROWS not in str(error):
+                raise
+            notes[
+                f"The files of {table} keep their deleted rows, because DuckLake can't rewrite "
+                "them beside its inlined rows. Call ducklake_flush_inlined_data first."
+            ] = None
+            return 0
         return sum(int(n_files) for _, _, n_files, _ in done)
 
     n_rewritten = sum(

@@ -11,6 +11,7 @@ from dagster_lakechecks.audit.archive import archived_snapshots, archived_table_
 from dagster_lakechecks.audit.upkeep import UpkeepReport, upkeep
 from dagster_lakechecks.catalog import snapshots
 from dagster_lakechecks.model.names import TableName
+from tests.plain import plain_client
 from tests.support import outside, rows, table
 
 AT_ONCE = {"keep": timedelta(0), "grace": timedelta(0)}
@@ -184,3 +185,16 @@ def test_stored_options_on_compaction_are_honoured_or_named(lake):
 def test_wrong_arguments_are_refused_by_name(wrong):
     with pytest.raises(ConfigError, match=next(iter(wrong))):
         upkeep(None, None, **wrong)
+
+
+def test_inlined_floats_that_stop_a_rewrite_stop_no_other_upkeep(lake, lake_options):
+    lake.write("t", table(id=range(50), f=[1.5] * 50))
+    with plain_client(lake_options, inlining=True) as client:
+        client.execute("INSERT INTO t VALUES (99, 2.5); DELETE FROM t WHERE id < 30")
+        report = lake.upkeep(keep=timedelta(0))
+        assert report.snapshots_expired
+        assert "ducklake_flush_inlined_data" in report.notes[0]
+        client.execute("CALL ducklake_flush_inlined_data('lake')")
+    report = lake.upkeep()
+    assert (report.files_compacted > 0, report.notes) == (True, ())
+    assert rows(lake, "SELECT count(*), sum(f) FROM t") == [(21, 32.5)]

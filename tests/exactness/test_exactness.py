@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
+from hypothesis.internal.conjecture import providers
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from dagster_lakechecks import Lake
@@ -129,7 +130,9 @@ class Machine(RuleBasedStateMachine):
         self.compare(data)
 
 
-def test_stamps_and_reads_agree_with_a_model():
+def test_stamps_and_reads_agree_with_a_model(monkeypatch):
+    # Hypothesis also draws literals of our source, so a seed would mean what was last imported.
+    monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
     search = settings(
         max_examples=int(os.environ.get("LAKECHECKS_EXAMPLES", "3")),
         stateful_step_count=int(os.environ.get("LAKECHECKS_STEPS", "8")),

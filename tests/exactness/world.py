@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from datetime import timedelta
 
+import duckdb
 import pyarrow as pa
 
 from dagster_lakechecks import ChecksFailed, Query, rules
@@ -122,7 +123,11 @@ class World:
 
     def compact_outside(self, function):
         self.spoiled = True
-        self.plain.execute(f"CALL ducklake_{function}")
+        try:
+            self.plain.execute(f"CALL ducklake_{function}")
+        except duckdb.TransactionException as error:  # DuckLake's own fault, which changes nothing
+            if "inlined-data aggregates" not in str(error):
+                raise
 
     def upkeep(self, *, expire):
         ages = {"keep": timedelta(0), "grace": timedelta(0)} if expire else {}
