@@ -58,6 +58,8 @@ class Database:
         self.alias = config.alias
         self.show_values = show_values
         """False where no message may quote a row's values."""
+        self.inlining_tables: set[int] = set()
+        """The ids of those for which `inlining.renewed` has yet to turn inlining off again."""
         try:
             self._root: duckdb.DuckDBPyConnection | None = attach.connect(config)
             planner.make_sound(self._root, config)

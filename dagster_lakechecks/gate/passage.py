@@ -10,16 +10,11 @@ from typing import Any, TypeVar
 
 import duckdb
 
-from dagster_lakechecks.catalog import bounds, statistics, undo
+from dagster_lakechecks.catalog import bounds, inlining, statistics, undo
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim, Lock
 from dagster_lakechecks.catalog.quoting import require_storable
-from dagster_lakechecks.catalog.stored_options import (
-    StoredOption,
-    lake_option,
-    stop_inlining,
-    stored_options,
-)
+from dagster_lakechecks.catalog.stored_options import StoredOption, lake_option, stored_options
 from dagster_lakechecks.checking.digest import table_digest
 from dagster_lakechecks.checking.evaluation import Aborted, Setbacks, reveals_values
 from dagster_lakechecks.gate import committing, decision
@@ -30,6 +25,7 @@ from dagster_lakechecks.model.options import CommitOptions, GateOptions
 from dagster_lakechecks.model.result import Commit, Report, TableWrite
 from dagster_lakechecks.model.stamp import Stamp
 from dagster_lakechecks.rulebook.records import RULES_TABLE
+from dagster_lakechecks.writing import alterations
 
 T = TypeVar("T")
 
@@ -119,7 +115,9 @@ class Passage:
             committing.require_undisturbed(self._database, attempt.base, watched)
         rebase = watched is not None
         earlier_bounds = bounds.read(self._database, changed_ids)
-        snapshot_id = committing.commit(attempt.session, stamp, options, before, rebase)
+        reshaped = attempt.table_ids.keys() & alterations.reshaped(attempt.session)
+        with inlining.renewed(self._database, [attempt.table_ids[table] for table in reshaped]):
+            snapshot_id = committing.commit(attempt.session, stamp, options, before, rebase)
         if snapshot_id is None:
             return Commit(attempt.base, report, False, writes)
         is_complete = changed_ids is not None and attempt.written <= attempt.table_ids.keys()
@@ -205,7 +203,7 @@ def open_passage(
             stored = stored_options(database)
             require_complete(gate, options, stored)
             held.enter_context(lock.hold(purpose, claim))
-            stop_inlining(database, stored)
+            inlining.stop(database, stored)
             passage = Passage(database, gate, options, lock, claim, sessions, compacts)
         yield passage
 

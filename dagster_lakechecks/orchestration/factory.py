@@ -130,7 +130,7 @@ def _place(
             f"These checks read none of the assets given to build_lake_checks, so they are not "
             f"shown with them: {', '.join(homeless[:10])}{more}. They still gate their tables. "
             "List an AssetSpec for a table to show its checks.",
-            stacklevel=4,
+            stacklevel=5,
         )
     return placed
 

@@ -33,6 +33,7 @@ class _Pending:
     """None if this transaction made it."""
     altered: bool = False
     renamed: bool = False
+    reshaped: bool = False
     unpartitioned: bool = False
     new_nested: set[str] = field(default_factory=set)
 
@@ -47,6 +48,11 @@ def note_created(session: Session, name: TableName) -> None:
 def note_altered(session: Session, name: TableName) -> None:
     """`alter` leaves this to its caller, since a statement with IF EXISTS may change nothing."""
     _pending(session, name).altered = True
+
+
+def reshaped(session: Session) -> list[TableName]:
+    """The tables whose columns the transaction has changed, by their present names."""
+    return [name for name, pending in _transactions.get(session, {}).items() if pending.reshaped]
 
 
 def current_layout(session: Session, table: TableName) -> Layout:
@@ -136,7 +142,7 @@ def _change_column(
 ) -> None:
     pending, layout, verb = _pending(session, table), current_layout(session, table), word(action)
     path, rest = outline.dotted_name(skip(action[1:], "column", "if exists", "if not exists"))
-    name = fold(path[0])
+    name, pending.reshaped = fold(path[0]), True
     column = _column(session, table, name)
     if name in pending.new_nested and verb != "add" and (verb, len(path)) != ("drop", 1):
         raise InvalidData(

@@ -28,6 +28,38 @@ def test_a_stored_inlining_limit_changes_no_value_of_ours(lake, lake_options, sc
         assert client.sql("FROM t WHERE filename LIKE 'ducklake_inlined%'").shape[0] == 1
 
 
+@pytest.mark.every_catalog
+@pytest.mark.parametrize(
+    "script",
+    [
+        "ALTER TABLE t DROP a; ALTER TABLE t ADD c BIGINT",
+        "ALTER TABLE t ALTER b TYPE BIGINT",
+        "ALTER TABLE t RENAME TO u; ALTER TABLE u DROP id; ALTER TABLE u ADD c BIGINT",
+        "a load",
+    ],
+)
+def test_rows_that_are_inlined_after_a_change_of_columns_keep_their_values(
+    lake, lake_options, script
+):
+    name, row = "u" if "RENAME" in script else "t", (2, 300, 5_000_000_000)
+    with plain_client(lake_options, inlining=True) as client:
+        client.execute("CREATE TABLE t (id BIGINT, a SMALLINT, b INTEGER)")
+        client.execute("INSERT INTO t VALUES (1, 1, 1)")
+        with lake.transaction() as tx:
+            if script == "a load":
+                tx.write("t", table(b=[2**40]), mode="append", on_schema_change="follow")
+            else:
+                for statement in script.split(";"):
+                    tx.sql(statement)
+        client.execute(f"INSERT INTO {name} VALUES {row}")
+        with lake.transaction() as tx:
+            tx.sql(f"INSERT INTO {name} VALUES (7, 7, 7)")
+        assert row in client.execute(f"FROM {name}").fetchall()
+        assert row in rows(lake, f"FROM {name}")
+        assert len(client.sql(f"FROM {name} WHERE filename LIKE 'ducklake_inlined%'")) == 2
+    assert ask(lake_options, "FROM lake.options() WHERE scope = 'TABLE'") == []
+
+
 def test_a_querys_collation_changes_no_verdict_and_no_match(lake):
     upper = "SELECT 'A' COLLATE NOCASE AS s, ['A' COLLATE NOCASE] AS l, {'x': l} AS nested"
     checks = [rules.accepted_values("s", ["a"]), rules.expression("deep", "nested.x[1] = 'a'")]
