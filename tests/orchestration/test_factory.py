@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import dagster as dg
 import pytest
@@ -70,8 +71,10 @@ def test_each_view_has_one_home_and_its_own_name(project):
     )
     project.lake().set_policy("a_b", severity="warn")
     before = latest_snapshot(project.lake())
-    with pytest.warns(UserWarning, match=r"homeless \(on c\)"):
+    with pytest.warns(UserWarning, match=r"homeless \(on c\)") as warned:
         run = project.execute_checks(dg.AssetSpec("a"))
+    (place,) = (Path(w.filename) for w in warned if "homeless" in str(w.message))
+    assert place.parent == Path(__file__).parent  # the caller's line, and none of the library's
     assert list(run.passed.values()) == [True] * 5
     assert {"a_b", "gr__e", "stray"} < run.passed.keys()
     assert run.checks["a_b"].severity.value == "WARN"
