@@ -9,9 +9,15 @@ from contextlib import contextmanager, suppress
 import duckdb
 
 from dagster_lakechecks.catalog.database import Database
+from dagster_lakechecks.catalog.quoting import identifier, qualified
 from dagster_lakechecks.catalog.stored_options import StoredOption
+from dagster_lakechecks.model.names import TableName, fold
 
 _LIMIT = "data_inlining_row_limit"
+_RESERVED = (
+    *("row_id", "begin_snapshot", "end_snapshot"),
+    *("_ducklake_internal_snapshot_id", "_ducklake_internal_row_id"),
+)
 
 _Scope = tuple[str | None, int | None]
 
@@ -47,9 +53,7 @@ def renewed(database: Database, table_ids: Collection[int]) -> Iterator[None]:
     with _changing:
         try:
             database.inlining_tables |= outdated
-            for id_ in outdated:
-                with suppress(duckdb.BinderException):  # a column's name rules inlining out
-                    _set_limit(database, {("table", id_)}, 1)
+            _set_limit(database, {("table", id_) for id_ in outdated}, 1)
             yield
         finally:
             with suppress(duckdb.Error):  # then the next transaction does it first
@@ -71,8 +75,18 @@ def _set_limit(database: Database, scopes: Collection[_Scope], limit: int) -> No
     with database.cursor() as cursor:
         cursor.execute("BEGIN")
         for names in named:
+            if limit:
+                _hide_reserved_columns(cursor, qualified(database.alias, TableName(*names)))
             cursor.execute(
                 "CALL ducklake_set_option(?, ?, ?, schema => ?, table_name => ?)",
                 [database.alias, _LIMIT, limit, *names],
             )
         cursor.execute("ROLLBACK")
+
+
+def _hide_reserved_columns(cursor: duckdb.DuckDBPyConnection, table: str) -> None:
+    """DuckLake would refuse the limit for their sake, though the COMMIT may take them away."""
+    for name, *_ in cursor.execute(f"DESCRIBE {table}").fetchall():
+        if fold(name) in _RESERVED:
+            hidden = identifier(f"lakechecks {name}")
+            cursor.execute(f"ALTER TABLE {table} RENAME {identifier(name)} TO {hidden}")

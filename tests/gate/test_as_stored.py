@@ -60,6 +60,17 @@ def test_rows_that_are_inlined_after_a_change_of_columns_keep_their_values(
     assert ask(lake_options, "FROM lake.options() WHERE scope = 'TABLE'") == []
 
 
+def test_inlined_rows_keep_their_values_once_a_reserved_name_has_gone(lake, lake_options):
+    with plain_client(lake_options, inlining=True) as client:
+        client.execute("CREATE TABLE t AS SELECT 1 AS a, 1 AS b")
+        for changes in (["DROP a", "ADD Row_Id INT"], ["ADD d INT"], ["RENAME Row_Id TO c"]):
+            with lake.transaction() as tx:
+                for change in changes:
+                    tx.sql(f"ALTER TABLE t {change}")
+        client.execute("INSERT INTO t VALUES (2, 3, 4)")
+    assert rows(lake, "SELECT b, c, d FROM t ORDER BY b") == [(1, None, None), (2, 3, 4)]
+
+
 def test_a_querys_collation_changes_no_verdict_and_no_match(lake):
     upper = "SELECT 'A' COLLATE NOCASE AS s, ['A' COLLATE NOCASE] AS l, {'x': l} AS nested"
     checks = [rules.accepted_values("s", ["a"]), rules.expression("deep", "nested.x[1] = 'a'")]
