@@ -35,7 +35,7 @@ class Deletion:
 def require_no_file_lost(database: Database) -> None:
     """Old snapshots and old files may be all that is left of a lost file's rows."""
     with database.session() as session:
-        catalog = _catalog(session)
+        catalog = database.paths(session.connection)
         folder = catalog.data_path
 
         def in_use() -> set[str]:
@@ -55,7 +55,7 @@ def require_no_file_lost(database: Database) -> None:
 
 def delete_files(database: Database, unused_since: datetime, orphaned_since: datetime) -> Deletion:
     with database.session() as session:
-        catalog = _catalog(session)
+        catalog = database.paths(session.connection)
         listed = paths.find(session.connection, catalog.data_path, "**/*")
         # Once the lock is ours, a listed file of a gated load is in the catalog or abandoned.
         with database.new_lock().hold("delete unused files"):
@@ -64,7 +64,8 @@ def delete_files(database: Database, unused_since: datetime, orphaned_since: dat
             session.execute("COMMIT")
             deletion = Deletion()
             survey.choose_old(deletion, unused_since.timestamp())
-            survey.choose_orphans(deletion, listed, orphaned_since.timestamp(), _sharers(session))
+            sharers = _sharers(session, catalog.data_path)
+            survey.choose_orphans(deletion, listed, orphaned_since.timestamp(), sharers)
             _carry_out(session, deletion)
     return deletion
 
@@ -167,16 +168,11 @@ def _names(files: Iterable[str]) -> set[str]:
     return names
 
 
-def _catalog(session: Session) -> CatalogPaths:
-    folder = session.value("SELECT data_path FROM ducklake_settings(?)", [session.alias])
-    return CatalogPaths(session.connection, attach.own_tables(session.database.config), folder)
-
-
-def _sharers(session: Session) -> list[str]:
+def _sharers(session: Session, folder: str) -> list[str]:
     config = session.database.config
     if config.backend != "postgres":
         return []
-    database, folder = attach.metadata_database(config), _catalog(session).data_path
+    database = attach.metadata_database(config)
     schemas = other_lakes.schemas_using(session.connection, database, folder)
     return [schema for schema in schemas if schema != attach.metadata_schema(config)]
 

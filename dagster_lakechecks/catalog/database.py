@@ -17,6 +17,7 @@ import duckdb
 from dagster_lakechecks.catalog import attach, planner
 from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.catalog.locks import Lock
+from dagster_lakechecks.catalog.paths import CatalogPaths
 from dagster_lakechecks.catalog.quoting import identifier, literal, qualified
 from dagster_lakechecks.catalog.secrets import redact
 from dagster_lakechecks.model.errors import (
@@ -147,6 +148,12 @@ class Database:
             for statement in statements:
                 cursor.execute(self._native(statement + ending, "postgres_execute")).fetchall()
             cursor.execute("COMMIT")
+
+    def paths(self, connection: duckdb.DuckDBPyConnection) -> CatalogPaths:
+        """Where the lake's files lie, as this connection sees the catalog."""
+        query = "SELECT data_path FROM ducklake_settings(?)"
+        ((folder,),) = connection.execute(query, [self.alias]).fetchall()
+        return CatalogPaths(connection, attach.own_tables(self.config), folder)
 
     def _native(self, sql: str, postgres_function: str) -> str:
         backend = self.config.backend

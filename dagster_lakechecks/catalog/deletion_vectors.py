@@ -28,8 +28,8 @@ def unreliable_tables(database: Database, snapshot_id: int) -> set[TableName]:
     unreliable = set()
     for table_id, written in ((int(id_), int(at)) for id_, at in rows):
         since = snapshots.read_snapshots(database, written + 1, snapshot_id)
-        made = (change for commit in since for change in (commit.changes_made or "").split(","))
-        if len(since) < snapshot_id - written or f"deleted_from_table:{table_id}" in made:
+        made = (each for commit in since for each in snapshots.listed_changes(commit.changes_made))
+        if len(since) < snapshot_id - written or ("deleted_from_table", str(table_id)) in made:
             unreliable.add(table_id)
     ids = snapshots.table_ids(database, snapshot_id) if unreliable else {}
     return {table for table, id_ in ids.items() if id_ in unreliable}

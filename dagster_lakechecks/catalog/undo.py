@@ -114,10 +114,8 @@ def commits_paused(database: Database) -> Iterator[Callable[[str], object]]:
 def missing_files(database: Database, snapshot_id: int) -> list[str]:
     """The files that a commit added, and that can't be found."""
     added = _counted(database, "next_file_id", snapshot_id)
-    ((folder,),) = database.metadata("SELECT data_path FROM ducklake_settings(?)", [database.alias])
     with database.cursor() as cursor:
-        catalog = paths.CatalogPaths(cursor, attach.own_tables(database.config), folder)
-        files = catalog.files(_within("id", added))
+        files = database.paths(cursor).files(_within("id", added))
         return [path for path in files if not paths.exists(cursor, path)]
 
 
