@@ -31,15 +31,21 @@ if TYPE_CHECKING:
     from dagster_lakechecks.model.rule import Rule as Rule
     from dagster_lakechecks.model.source import Query as Query
     from dagster_lakechecks.model.source import Window as Window
-    from dagster_lakechecks.orchestration.component import LakeComponent as LakeComponent
-    from dagster_lakechecks.orchestration.factory import build_lake_checks as build_lake_checks
-    from dagster_lakechecks.orchestration.io_manager import LakeIOManager as LakeIOManager
+    from dagster_lakechecks.orchestration.checks.factory import (
+        build_lake_checks as build_lake_checks,
+    )
+    from dagster_lakechecks.orchestration.component.lake_component import (
+        LakeComponent as LakeComponent,
+    )
+    from dagster_lakechecks.orchestration.io.manager import LakeIOManager as LakeIOManager
     from dagster_lakechecks.orchestration.jobs import build_checks_job as build_checks_job
     from dagster_lakechecks.orchestration.jobs import build_checks_schedule as build_checks_schedule
     from dagster_lakechecks.orchestration.jobs import build_upkeep_job as build_upkeep_job
     from dagster_lakechecks.orchestration.jobs import build_upkeep_schedule as build_upkeep_schedule
     from dagster_lakechecks.orchestration.resource import LakeResource as LakeResource
-    from dagster_lakechecks.orchestration.sensor import build_commit_sensor as build_commit_sensor
+    from dagster_lakechecks.orchestration.sensor.commit_sensor import (
+        build_commit_sensor as build_commit_sensor,
+    )
     from dagster_lakechecks.orchestration.tables import lake_table as lake_table
 
 _NAMES_BY_MODULE = {
@@ -54,14 +60,14 @@ _NAMES_BY_MODULE = {
     "model.result": "CheckResult Commit Report",
     "model.rule": "Check Rule",
     "model.source": "Query Window",
-    "orchestration.component": "LakeComponent",
-    "orchestration.factory": "build_lake_checks",
-    "orchestration.io_manager": "LakeIOManager",
+    "orchestration.component.lake_component": "LakeComponent",
+    "orchestration.checks.factory": "build_lake_checks",
+    "orchestration.io.manager": "LakeIOManager",
     "orchestration.jobs": (
         "build_checks_job build_checks_schedule build_upkeep_job build_upkeep_schedule"
     ),
     "orchestration.resource": "LakeResource",
-    "orchestration.sensor": "build_commit_sensor",
+    "orchestration.sensor.commit_sensor": "build_commit_sensor",
     "orchestration.tables": "lake_table",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

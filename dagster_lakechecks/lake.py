@@ -12,23 +12,13 @@ from typing import Any, Literal, Self, Unpack
 import duckdb
 
 from dagster_lakechecks import writing
-from dagster_lakechecks.audit import (
-    history,
-    onset,
-    restoring,
-    rule_history,
-    suggesting,
-    upkeep,
-    verification,
-)
+from dagster_lakechecks.audit import history, onset, rule_history, verification
 from dagster_lakechecks.audit.findings import Verification
 from dagster_lakechecks.audit.history import HistoryEntry
 from dagster_lakechecks.audit.onset import Onset
 from dagster_lakechecks.audit.past import RulesOf, carried_back
 from dagster_lakechecks.audit.rule_history import RuleVersion
-from dagster_lakechecks.audit.suggesting import Readers, Suggestion
 from dagster_lakechecks.audit.timeline import Progress, quietly
-from dagster_lakechecks.audit.upkeep import UpkeepReport
 from dagster_lakechecks.catalog import deletion_vectors, snapshots
 from dagster_lakechecks.catalog.config import S3, LakeConfig, Locking, Postgres, Setting
 from dagster_lakechecks.catalog.database import Database, Parameters, Session, use_schema
@@ -36,9 +26,12 @@ from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.checking import inspection
 from dagster_lakechecks.checking.inspection import Selection, Slice
 from dagster_lakechecks.checking.scans import Scans
-from dagster_lakechecks.gate import loading, relations, rule_changes
-from dagster_lakechecks.gate.staging import Write, require_reading_slice
+from dagster_lakechecks.gate import loading, relations
+from dagster_lakechecks.gate.steps import rule_changes
+from dagster_lakechecks.gate.steps.write import Write, require_reading_slice
 from dagster_lakechecks.gate.transaction import Transaction, open_transaction
+from dagster_lakechecks.maintenance import restoring, upkeep
+from dagster_lakechecks.maintenance.upkeep import UpkeepReport
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableLike, TableName
 from dagster_lakechecks.model.options import (
@@ -54,9 +47,10 @@ from dagster_lakechecks.model.rule import Check, Rule
 from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import as_names, require_choice, require_count
-from dagster_lakechecks.rulebook import effects
-from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
-from dagster_lakechecks.rulebook.namespace import Namespace
+from dagster_lakechecks.rulebook.book import Entry, Rulebook, read_namespace, with_severities
+from dagster_lakechecks.sql import side_effects
+from dagster_lakechecks.suggesting import proposing
+from dagster_lakechecks.suggesting.proposing import Readers, Suggestion
 
 
 @typed
@@ -279,7 +273,7 @@ class Lake:
                 raise ConfigError(f"{entry.name}: {entry.record.unsupported}")
             if entry.sql is None:
                 raise ConfigError(f"{entry.name} is about loads, so it has no failing rows.")
-            effects.require_reading(entry.sql, book.namespace, f"The check {entry.name}")
+            side_effects.require_reading(entry.sql, book.namespace, f"The check {entry.name}")
             session = Session(database, database.cursor())
             use_schema(session.connection, session.alias, "main")
             relation = session.connection.sql(Scans(session).view(entry))
@@ -292,7 +286,7 @@ class Lake:
         with self._database.translating_errors("run the query"):
             database = self._at(snapshot)
             with database.session() as session:
-                namespace = Namespace.read(session, session.begin(), ())
+                namespace = read_namespace(session, session.begin(), ())
             relations.require_query(query, namespace, "Lake.sql")
             connection = database.user_connection()
             relation = connection.sql(query, params=parameters)
@@ -363,7 +357,7 @@ class Lake:
     def suggest(self, table: TableLike, used_by: Readers = ()) -> list[Suggestion]:
         """Propose rules from how the lake's views, and the queries `used_by`, read a table."""
         with self._database.translating_errors(f"suggest rules for {table}"):
-            return suggesting.suggest(self._database, self._gate, self._name(table), used_by)
+            return proposing.suggest(self._database, self._gate, self._name(table), used_by)
 
     def upkeep(
         self,

@@ -1,1 +1,1 @@
-"""What the lake can tell of its own past: history, verification, restore and upkeep."""
+"""What the lake can tell of its own past: history and verification."""

@@ -11,15 +11,14 @@ from typing import Any
 from dagster_lakechecks.audit.archive import ARCHIVE_TABLE, archived_table_ids
 from dagster_lakechecks.audit.timeline import Timeline
 from dagster_lakechecks.catalog.database import Database
-from dagster_lakechecks.catalog.quoting import identifier, literal
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.catalog.tables import list_tables
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, INTERNAL_SCHEMA, TableName
 from dagster_lakechecks.model.result import TableWrite
 from dagster_lakechecks.model.stamp import Stamp, dumps
-from dagster_lakechecks.rulebook.book import read_check
-from dagster_lakechecks.rulebook.namespace import Namespace
+from dagster_lakechecks.rulebook.book import read_check, read_namespace
 from dagster_lakechecks.rulebook.records import RULES_TABLE
+from dagster_lakechecks.sql.quoting import identifier, literal
 
 
 @dataclass(frozen=True)
@@ -167,7 +166,7 @@ def _check_edits(database: Database, timeline: Timeline, table: TableName) -> It
         ids = ([made.id] if made and not made.stamp else []) + ([] if end is None else [int(end)])
         if ids and namespace is None:
             with database.session() as session:
-                namespace = Namespace.read(session, session.begin(), list_tables(session))
+                namespace = read_namespace(session, session.begin(), list_tables(session))
         if ids and namespace:
             select = sql.replace("{DUCKLAKE_CATALOG}", identifier(database.alias))
             if table in read_check(select, namespace).tables:

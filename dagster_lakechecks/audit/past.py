@@ -10,14 +10,15 @@ from typing import Literal
 import duckdb
 
 from dagster_lakechecks.audit.timeline import Timeline
-from dagster_lakechecks.catalog import attach, planner, syntax
+from dagster_lakechecks.catalog import attach, planner
 from dagster_lakechecks.catalog.database import Database, Session
-from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.checking.inspection import read_book
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, read_check
-from dagster_lakechecks.rulebook.namespace import Namespace
+from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.sql.namespace import Namespace
+from dagster_lakechecks.sql.quoting import identifier
 
 RulesOf = Literal["then", "today"]
 

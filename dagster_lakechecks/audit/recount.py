@@ -18,11 +18,11 @@ from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.deletion_vectors import WHY_UNRELIABLE, unreliable_tables
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.checking.digest import DIGEST_PREFIX, table_digest
-from dagster_lakechecks.checking.trees import depends_on_row_order
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.result import CheckResult
 from dagster_lakechecks.model.stamp import Stamp
 from dagster_lakechecks.rulebook.book import Entry
+from dagster_lakechecks.sql.trees import depends_on_row_order
 
 T = TypeVar("T")
 

@@ -1,1 +1,1 @@
-"""DuckLake itself: extensions, attaching, locks, snapshots and quoting."""
+"""DuckLake itself: attaching, locks, commits, and every read and write of its own tables."""

@@ -20,10 +20,10 @@ from dagster_lakechecks.catalog import data_path, extensions, other_lakes
 from dagster_lakechecks.catalog.config import LakeConfig, Postgres, Setting
 from dagster_lakechecks.catalog.locks import SECONDS_BETWEEN_NOTICES, FileLock, Lock
 from dagster_lakechecks.catalog.postgres_lock import PostgresLock
-from dagster_lakechecks.catalog.quoting import identifier, literal
 from dagster_lakechecks.catalog.secrets import POSTGRES_SECRET, create_secrets, redact
 from dagster_lakechecks.model.errors import ConfigError, LakeNotFound, LakeUnavailable, LockTimeout
 from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.sql.quoting import identifier, literal
 
 log = logging.getLogger(__name__)
 

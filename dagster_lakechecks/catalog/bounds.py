@@ -12,10 +12,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from dagster_lakechecks.catalog import row_counts, snapshots, syntax
+from dagster_lakechecks.catalog import row_counts, snapshots
 from dagster_lakechecks.catalog.database import Database
-from dagster_lakechecks.catalog.quoting import identifier, listed_ids, literal, qualified
 from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.sql.quoting import identifier, listed_ids, literal, qualified
 
 Key = tuple[int, int]
 """The ids of a table and of one of its columns, or of a field in one."""

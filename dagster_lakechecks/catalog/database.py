@@ -18,7 +18,6 @@ from dagster_lakechecks.catalog import attach, planner
 from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.catalog.locks import Lock
 from dagster_lakechecks.catalog.paths import CatalogPaths
-from dagster_lakechecks.catalog.quoting import identifier, literal, qualified
 from dagster_lakechecks.catalog.secrets import redact
 from dagster_lakechecks.model.errors import (
     ConfigError,
@@ -28,6 +27,7 @@ from dagster_lakechecks.model.errors import (
     QueryFailed,
 )
 from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.sql.quoting import identifier, literal, qualified
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 Row = tuple[Any, ...]

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import duckdb
 
-from dagster_lakechecks.catalog.quoting import identifier, literal
 from dagster_lakechecks.model.errors import LakeUnavailable
+from dagster_lakechecks.sql.quoting import identifier, literal
 
 
 def load(connection: duckdb.DuckDBPyConnection, name: str) -> None:

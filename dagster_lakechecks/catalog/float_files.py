@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from dagster_lakechecks.catalog.database import Database
-from dagster_lakechecks.catalog.quoting import listed_ids
+from dagster_lakechecks.sql.quoting import listed_ids
 
 Misleading = dict[tuple[int, int], list[int]]
 """By the ids of a table and its column, the ids of files."""

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 import duckdb
 
 from dagster_lakechecks.catalog.database import Database
-from dagster_lakechecks.catalog.quoting import identifier, qualified
 from dagster_lakechecks.catalog.stored_options import StoredOption
 from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.sql.quoting import identifier, qualified
 
 _LIMIT = "data_inlining_row_limit"
 _RESERVED = (

@@ -9,7 +9,7 @@ import duckdb
 
 from dagster_lakechecks.catalog import paths
 from dagster_lakechecks.catalog.config import Backend, LakeConfig
-from dagster_lakechecks.catalog.quoting import identifier, literal
+from dagster_lakechecks.sql.quoting import identifier, literal
 
 _TABLE_FILES = (f"*/*/{paths.DUCKLAKE_PREFIX}*", f"*/*/*=*/**/{paths.DUCKLAKE_PREFIX}*")
 

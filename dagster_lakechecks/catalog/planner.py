@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import duckdb
 
 from dagster_lakechecks.catalog.config import LakeConfig
-from dagster_lakechecks.catalog.quoting import literal
+from dagster_lakechecks.sql.quoting import literal
 
 _UNSOUND_OPTIMIZERS = (
     # It trusts a table's overall bounds, which any client can spoil and which have no history.

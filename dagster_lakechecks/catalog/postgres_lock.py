@@ -11,9 +11,9 @@ from typing import Any
 import duckdb
 
 from dagster_lakechecks.catalog.locks import Claim, Lock
-from dagster_lakechecks.catalog.quoting import literal
 from dagster_lakechecks.model.errors import LakeUnavailable
 from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.sql.quoting import literal
 
 _FIRST_TRY_SECONDS = 0.5
 _CANCELLATIONS = 20

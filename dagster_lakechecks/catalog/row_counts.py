@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dagster_lakechecks.catalog import attach
 from dagster_lakechecks.catalog.database import Database
-from dagster_lakechecks.catalog.quoting import identifier, literal
+from dagster_lakechecks.sql.quoting import identifier, literal
 
 
 def count_rows(database: Database, table_id: int) -> int:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.quoting import identifier, literal
 from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.sql.quoting import identifier, literal
 
 INTEGERS = frozenset(
     f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 
 from dagster_lakechecks.catalog import attach, paths, snapshots
 from dagster_lakechecks.catalog.database import Database
-from dagster_lakechecks.catalog.quoting import identifier, literal
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.catalog.stored_options import lake_option, stored_options
 from dagster_lakechecks.model.names import INTERNAL_SCHEMA
+from dagster_lakechecks.sql.quoting import identifier, literal
 
 _KNOWN_FORMAT = "1.0"
 

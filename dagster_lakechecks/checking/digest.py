@@ -6,9 +6,9 @@ import hashlib
 import json
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.sql.quoting import identifier
 
 DIGEST_PREFIX = "v1:"
 

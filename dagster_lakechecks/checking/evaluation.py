@@ -13,11 +13,10 @@ import duckdb
 
 from dagster_lakechecks.catalog import row_counts
 from dagster_lakechecks.catalog.database import Session, is_outage
-from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.checking import load_rules
 from dagster_lakechecks.checking.chain import Chain
 from dagster_lakechecks.checking.change import Load
-from dagster_lakechecks.checking.counting import Count, Counter
+from dagster_lakechecks.checking.incremental.counting import Count, Counter
 from dagster_lakechecks.checking.samples import take_sample
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.checking.verdict import Terms, judge
@@ -25,11 +24,13 @@ from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName
 from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.result import CheckResult
 from dagster_lakechecks.model.rule import FIGURE_KINDS, LOAD_KINDS, Rule
-from dagster_lakechecks.rulebook import compiling, effects
+from dagster_lakechecks.rulebook import compiling
 from dagster_lakechecks.rulebook.book import Entry, read_check
 from dagster_lakechecks.rulebook.editing import require_real_columns, why_unbound
-from dagster_lakechecks.rulebook.namespace import Namespace
-from dagster_lakechecks.rulebook.reading import qualify
+from dagster_lakechecks.sql import side_effects
+from dagster_lakechecks.sql.namespace import Namespace
+from dagster_lakechecks.sql.quoting import identifier
+from dagster_lakechecks.sql.reading import qualify
 
 _SHORT_CUT_FAILED = "checking it in parts raised an error"
 
@@ -46,7 +47,7 @@ class Setbacks:
     errors: dict[str, str] = field(default_factory=dict)
 
 
-class Evaluation:
+class Evaluator:
     def __init__(
         self,
         session: Session,
@@ -77,7 +78,7 @@ class Evaluation:
         elif entry.name in self._setbacks.errors:
             result = replace(result, status="errored", note=self._setbacks.errors[entry.name])
         elif entry.reading.irregular and (
-            why := effects.why_writing(str(entry.sql), self._namespace)
+            why := side_effects.why_writing(str(entry.sql), self._namespace)
         ):
             result = replace(result, status="errored", note=f"It was not run, because it {why}")
         elif entry.record.rule and entry.record.kind in LOAD_KINDS:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from dagster_lakechecks.catalog.database import Database, Session
 from dagster_lakechecks.checking.change import Load, Rows, TableChange
-from dagster_lakechecks.checking.evaluation import Aborted, Evaluation, Setbacks
+from dagster_lakechecks.checking.evaluation import Aborted, Evaluator, Setbacks
 from dagster_lakechecks.checking.verdict import Terms
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName
@@ -68,10 +68,10 @@ def run_checks(
             book = Rulebook.committed(session, snapshot)
             load = Load(snapshot, _as_changes(session, book, within))
             why = "it was run outside a load"
-            evaluation = Evaluation(session, book.namespace, load, options, setbacks, why)
+            evaluator = Evaluator(session, book.namespace, load, options, setbacks, why)
             entries = with_severities(select(book), options.severities)
             try:
-                results = tuple(evaluation.result(entry, terms) for entry in entries)
+                results = tuple(evaluator.result(entry, terms) for entry in entries)
             except Aborted:
                 continue
             return Report(results, snapshot, time.perf_counter() - started)

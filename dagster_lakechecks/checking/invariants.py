@@ -7,13 +7,13 @@ from collections.abc import Sequence
 import duckdb
 
 from dagster_lakechecks.catalog.database import unique_name
-from dagster_lakechecks.catalog.quoting import identifier, literal
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
 from dagster_lakechecks.model.limits import MAX_SAMPLE_CELL_CHARACTERS, MAX_SAMPLE_COLUMNS
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import as_rules
 from dagster_lakechecks.model.rule import ROW_KINDS, Rule
 from dagster_lakechecks.rulebook import compiling
+from dagster_lakechecks.sql.quoting import identifier, literal
 
 INVARIANT_KINDS = ROW_KINDS - {"relationships"}
 

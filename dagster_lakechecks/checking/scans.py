@@ -7,17 +7,17 @@ from functools import cache, lru_cache
 
 import duckdb
 
-from dagster_lakechecks.catalog import float_files, planner, syntax
+from dagster_lakechecks.catalog import float_files, planner
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.float_files import has_floats, past_statistics
-from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.catalog.tables import Column, describe
-from dagster_lakechecks.checking import trees
-from dagster_lakechecks.checking.shapes import SOURCE, with_ctes
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.rulebook.book import Entry
-from dagster_lakechecks.rulebook.reading import Reading
+from dagster_lakechecks.sql import syntax, trees
+from dagster_lakechecks.sql.quoting import identifier
+from dagster_lakechecks.sql.reading import Reading
+from dagster_lakechecks.sql.shapes import SOURCE, with_ctes
 
 NOT_CARRIED_OVER = (
     duckdb.BinderException,

@@ -31,8 +31,8 @@ def read_rules(text: str, source: str) -> list[Rule]:
 
 def read_placed_rules(text: str, source: str) -> list[tuple[str, Rule]]:
     """One rule or a list of them, in one YAML document or several, each with its line."""
-    from dagster_lakechecks.rules._loading import from_mapping
-    from dagster_lakechecks.rules._yaml import misreadings
+    from dagster_lakechecks.rules.formats.mappings import from_mapping
+    from dagster_lakechecks.rules.formats.yaml_rules import misreadings
 
     rules, line = [], 1
     try:

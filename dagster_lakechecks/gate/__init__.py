@@ -1,1 +1,1 @@
-"""The transaction that checks itself: the decision, the retry and quarantine."""
+"""The transaction that checks itself: lock, steps, decision, commit and retry."""

@@ -14,17 +14,18 @@ from dagster_lakechecks.catalog import snapshots
 from dagster_lakechecks.catalog.database import Parameters, Session
 from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.checking.change import Batches, Load
-from dagster_lakechecks.gate import load_ids, quarantine, statements
-from dagster_lakechecks.gate.tracking import Tracker
+from dagster_lakechecks.gate.steps import load_ids, quarantine, statement
+from dagster_lakechecks.gate.steps.tracking import Tracker
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions, WriteOptions
 from dagster_lakechecks.model.policy import exceeds
 from dagster_lakechecks.model.result import TableWrite
-from dagster_lakechecks.rulebook import editing, effects
+from dagster_lakechecks.rulebook import editing
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.rulebook.records import RULES_TABLE
+from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.writing import alterations
 
 
@@ -129,7 +130,7 @@ class Attempt:
         if quarantine.table_for(table) not in self.book.namespace.tables:
             raise ConfigError(f"No row of {table} has been quarantined.")
         for sql in (*(fix.values() if isinstance(fix, Mapping) else ()), where):
-            effects.require_reading(str(sql), self.book.namespace, "A `fix` or a `where`")
+            side_effects.require_reading(str(sql), self.book.namespace, "A `fix` or a `where`")
         query = quarantine.take_back(self.session, table, fix, where)
         self._changed_aside(quarantine.table_for(table))
         self.write(table, writing.stage_query(self.session, query, table), options)
@@ -138,7 +139,7 @@ class Attempt:
         self.writes[-1] = replace(self.writes[-1], mode="retry")
 
     def sql(self, sql: str, parameters: Parameters) -> pa.Table:
-        effect = statements.run(self.session, self.book.namespace, sql, parameters)
+        effect = statement.run(self.session, self.book.namespace, sql, parameters)
         for table, new_name in effect.gone.items():
             self._give_up_name(table, new_name)
         for table, n_rows in effect.written.items():
@@ -180,7 +181,7 @@ class Attempt:
     ) -> quarantine.Split | None:
         table = prepared.table
         own = [e for e in entries if e.owner == table and e.record.policy.action == "quarantine"]
-        own = [e for e in own if not effects.writers(e.sql or "", self.book.namespace)]
+        own = [e for e in own if not side_effects.writers(e.sql or "", self.book.namespace)]
         if not own or options.action or self.options.action:
             return None
         split = quarantine.split(self.session, self.book.namespace, prepared, own)

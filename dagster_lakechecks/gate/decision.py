@@ -15,9 +15,8 @@ from urllib.parse import quote
 import duckdb
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.quoting import literal
 from dagster_lakechecks.checking.change import Load
-from dagster_lakechecks.checking.evaluation import Evaluation, Setbacks, blank_result
+from dagster_lakechecks.checking.evaluation import Evaluator, Setbacks, blank_result
 from dagster_lakechecks.checking.verdict import Terms, judge
 from dagster_lakechecks.gate.attempt import Attempt
 from dagster_lakechecks.model.errors import ChecksFailed
@@ -25,6 +24,7 @@ from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.options import GateOptions, WriteOptions
 from dagster_lakechecks.model.result import CheckResult, Report
 from dagster_lakechecks.rulebook.book import Entry, with_severities
+from dagster_lakechecks.sql.quoting import literal
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +46,9 @@ def checks_to_run(attempt: Attempt) -> list[Entry]:
 def decide(attempt: Attempt, load: Load, options: GateOptions, setbacks: Setbacks) -> Report:
     """The report of an attempt that may commit. Raises `ChecksFailed` for one that may not."""
     started = time.perf_counter()
-    evaluation = Evaluation(attempt.session, attempt.book.namespace, load, options, setbacks)
+    evaluator = Evaluator(attempt.session, attempt.book.namespace, load, options, setbacks)
     results = [
-        evaluation.result(entry, _terms(attempt, entry, options), attempt.set_aside)
+        evaluator.result(entry, _terms(attempt, entry, options), attempt.set_aside)
         for entry in with_severities(checks_to_run(attempt), options.severities)
     ]
     results += [_of_unbound(attempt, entry, why, options) for entry, why in attempt.unbound]
@@ -60,7 +60,7 @@ def decide(attempt: Attempt, load: Load, options: GateOptions, setbacks: Setback
         return report
     if options.keep_failures is not None:
         report = _keep_failures(
-            attempt.session, report, evaluation.failing_rows, options.keep_failures
+            attempt.session, report, evaluator.failing_rows, options.keep_failures
         )
     raise rejection([str(write.table) for write in attempt.writes], report, refusals)
 

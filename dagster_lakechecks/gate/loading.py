@@ -14,11 +14,11 @@ from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim
 from dagster_lakechecks.catalog.stored_options import stored_options
 from dagster_lakechecks.checking.inspection import read_book
-from dagster_lakechecks.gate import quarantine, staging
 from dagster_lakechecks.gate.attempt import Attempt
-from dagster_lakechecks.gate.load_ids import LOADS_TABLE
 from dagster_lakechecks.gate.passage import open_passage, require_complete
-from dagster_lakechecks.gate.staging import Write
+from dagster_lakechecks.gate.steps import quarantine
+from dagster_lakechecks.gate.steps.load_ids import LOADS_TABLE
+from dagster_lakechecks.gate.steps.write import Write, staged
 from dagster_lakechecks.model.errors import CommitConflict, LakeUnavailable
 from dagster_lakechecks.model.names import INTERNAL_SCHEMA, QUARANTINE_SCHEMA, TableName, fold
 from dagster_lakechecks.model.options import CommitOptions, GateOptions
@@ -54,8 +54,8 @@ def _staged(database: Database, gate: GateOptions, write: Write, batches: ExitSt
     if write.is_query:
         # No lock is held yet, so an upkeep may delete files that are being read.
         with suppress(LakeUnavailable):
-            return batches.enter_context(staging.staged(database, gate, write))
-    return batches.enter_context(staging.staged(database, gate, write))
+            return batches.enter_context(staged(database, gate, write))
+    return batches.enter_context(staged(database, gate, write))
 
 
 def run(

@@ -10,14 +10,13 @@ from typing import Any, TypeVar
 
 import duckdb
 
-from dagster_lakechecks.catalog import bounds, inlining, statistics, undo
+from dagster_lakechecks.catalog import bounds, committing, inlining, statistics, undo
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim, Lock
-from dagster_lakechecks.catalog.quoting import require_storable
 from dagster_lakechecks.catalog.stored_options import StoredOption, lake_option, stored_options
 from dagster_lakechecks.checking.digest import table_digest
 from dagster_lakechecks.checking.evaluation import Aborted, Setbacks, reveals_values
-from dagster_lakechecks.gate import committing, decision
+from dagster_lakechecks.gate import decision
 from dagster_lakechecks.gate.attempt import Attempt
 from dagster_lakechecks.model.errors import CommitConflict, ConfigError
 from dagster_lakechecks.model.names import TableName
@@ -25,6 +24,7 @@ from dagster_lakechecks.model.options import CommitOptions, GateOptions
 from dagster_lakechecks.model.result import Commit, Report, TableWrite
 from dagster_lakechecks.model.stamp import Stamp
 from dagster_lakechecks.rulebook.records import RULES_TABLE
+from dagster_lakechecks.sql.quoting import require_storable
 from dagster_lakechecks.writing import alterations
 
 T = TypeVar("T")

@@ -8,8 +8,8 @@ from typing import Any, cast
 from duckdb import DuckDBPyConnection, DuckDBPyRelation, Expression
 
 from dagster_lakechecks.model.errors import ConfigError
-from dagster_lakechecks.rulebook import effects
-from dagster_lakechecks.rulebook.namespace import Namespace
+from dagster_lakechecks.sql import side_effects
+from dagster_lakechecks.sql.namespace import Namespace
 
 _WRITING = ("create", "create_view", "insert", "insert_into", "to_table", "to_view", "update")
 _TO_FILES = ("to_csv", "to_parquet", "write_csv", "write_parquet")
@@ -21,9 +21,9 @@ _REMEDY = (
 
 
 def require_query(sql: str, namespace: Namespace, what: str) -> None:
-    if not effects.only_selects(sql):
+    if not side_effects.only_selects(sql):
         raise ConfigError(f"{what} only reads. {_REMEDY}")
-    effects.require_reading(sql, namespace, what)
+    side_effects.require_reading(sql, namespace, what)
 
 
 def for_reading(
@@ -78,7 +78,7 @@ class _Relation:
         if type(argument) is _Relation:
             return argument._relation
         if isinstance(argument, str | Expression):  # an expression can hold a subquery
-            effects.require_reading(str(argument), self._namespace, "A relation of the lake")
+            side_effects.require_reading(str(argument), self._namespace, "A relation of the lake")
         return argument
 
 

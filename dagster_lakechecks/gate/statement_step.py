@@ -7,16 +7,16 @@ from collections import Counter
 import pyarrow as pa
 
 from dagster_lakechecks.catalog.database import Parameters
-from dagster_lakechecks.gate import statements
 from dagster_lakechecks.gate.attempt import Attempt
+from dagster_lakechecks.gate.steps import statement
 from dagster_lakechecks.model.errors import QueryFailed
 from dagster_lakechecks.model.source import detached
-from dagster_lakechecks.rulebook.namespace import Namespace
+from dagster_lakechecks.sql.namespace import Namespace
 
 
 class Statement:
     def __init__(self, sql: str, parameters: Parameters) -> None:
-        statements.require_one_statement(sql)
+        statement.require_one_statement(sql)
         self._sql = sql
         self._parameters = detached(parameters)  # the caller may reuse its list or dict
         self._shown: pa.Table | None = None

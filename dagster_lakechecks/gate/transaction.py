@@ -10,9 +10,11 @@ import duckdb
 
 from dagster_lakechecks.catalog import statistics
 from dagster_lakechecks.catalog.database import Database, Parameters
-from dagster_lakechecks.gate import relations, rule_changes, staging
+from dagster_lakechecks.gate import relations
 from dagster_lakechecks.gate.passage import Passage, open_passage
 from dagster_lakechecks.gate.statement_step import Statement
+from dagster_lakechecks.gate.steps import rule_changes
+from dagster_lakechecks.gate.steps.write import Write, staged
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableLike, TableName
 from dagster_lakechecks.model.options import (
@@ -43,13 +45,13 @@ class Transaction:
     def write(self, table: TableLike, source: object, **options: Unpack[WriteArguments]) -> None:
         """Like `Lake.write`. A `Query` sees the transaction's earlier writes."""
         name = self._name(table)
-        write = staging.Write(name, source, self._gate.for_write(name, options))
+        write = Write(name, source, self._gate.for_write(name, options))
         if write.options.fail_fast:
             raise ConfigError(
                 "fail_fast is for Lake.write. In a transaction a later step may still mend the row."
             )
         if not write.is_query:
-            write = self._batches.enter_context(staging.staged(self._database, self._gate, write))
+            write = self._batches.enter_context(staged(self._database, self._gate, write))
         self._passage.run(write, f"load {write.table}")
 
     def sql(self, sql: str, parameters: Parameters = None) -> duckdb.DuckDBPyRelation:

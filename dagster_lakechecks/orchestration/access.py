@@ -11,12 +11,11 @@ import duckdb
 from dagster_lakechecks import writing
 from dagster_lakechecks.catalog import deletion_vectors, snapshots
 from dagster_lakechecks.catalog.database import Database
-from dagster_lakechecks.catalog.quoting import qualified
 from dagster_lakechecks.catalog.tables import Column, describe, list_tables
 from dagster_lakechecks.checking import inspection
 from dagster_lakechecks.checking.chain import Chain
 from dagster_lakechecks.gate import loading
-from dagster_lakechecks.gate.staging import Write
+from dagster_lakechecks.gate.steps.write import Write
 from dagster_lakechecks.lake import Lake, slice_of
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import CommitOptions
@@ -25,6 +24,7 @@ from dagster_lakechecks.model.rule import Check
 from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, declare
+from dagster_lakechecks.sql.quoting import qualified
 
 
 def database(lake: Lake) -> Database:

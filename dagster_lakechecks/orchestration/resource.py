@@ -17,8 +17,9 @@ from dagster_lakechecks.lake import Lake
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.validation import require_known
-from dagster_lakechecks.orchestration import access, multi_asset
+from dagster_lakechecks.orchestration import access
 from dagster_lakechecks.orchestration.credentials import conceal, reveal
+from dagster_lakechecks.orchestration.io import multi_asset
 from dagster_lakechecks.orchestration.logs import forwarding_logs
 from dagster_lakechecks.orchestration.tables import AssetTable
 

@@ -17,9 +17,9 @@ from dagster_lakechecks.lake import Lake
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.orchestration import dagster_internals
+from dagster_lakechecks.orchestration.checks.factory import Asset, build_lake_checks
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation
-from dagster_lakechecks.orchestration.factory import Asset, build_lake_checks
-from dagster_lakechecks.orchestration.io_manager import LakeIOManager
+from dagster_lakechecks.orchestration.io.manager import LakeIOManager
 from dagster_lakechecks.orchestration.resource import LakeResource, opened
 from dagster_lakechecks.orchestration.tables import plain
 

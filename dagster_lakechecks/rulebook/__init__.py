@@ -1,1 +1,1 @@
-"""How rules are stored in the lake, and what a view reads."""
+"""How rules are stored in the lake, as views and records."""

@@ -7,18 +7,20 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from weakref import WeakKeyDictionary
 
-from dagster_lakechecks.catalog import snapshots, syntax
+from dagster_lakechecks.catalog import snapshots
 from dagster_lakechecks.catalog.database import Database, Session
-from dagster_lakechecks.catalog.syntax import Node
 from dagster_lakechecks.catalog.tables import list_tables
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
 from dagster_lakechecks.model.policy import Policy, Severity
 from dagster_lakechecks.model.rule import FOREIGN_KIND, LOAD_KINDS, Check
 from dagster_lakechecks.model.validation import did_you_mean
-from dagster_lakechecks.rulebook.namespace import Namespace, View
-from dagster_lakechecks.rulebook.reading import Reading, fingerprint, read
 from dagster_lakechecks.rulebook.records import RULES_TABLE, Record, read_records
+from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.sql.namespace import Namespace, View, view_of
+from dagster_lakechecks.sql.quoting import literal
+from dagster_lakechecks.sql.reading import Reading, fingerprint, read
+from dagster_lakechecks.sql.syntax import Node
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class Rulebook:
 
     @classmethod
     def _read(cls, session: Session, snapshot_id: int, tables: Iterable[TableName]) -> Rulebook:
-        namespace = Namespace.read(session, snapshot_id, tables)
+        namespace = read_namespace(session, snapshot_id, tables)
         syntax.parse_ahead(view.sql for view in namespace.views.values())
         records = read_records(session) if RULES_TABLE in namespace.tables else {}
         return cls(namespace, records=records).in_namespace(namespace)
@@ -165,6 +167,21 @@ class _Known:
 
 
 _last_read: WeakKeyDictionary[Database, _Known] = WeakKeyDictionary()
+
+
+def read_namespace(session: Session, snapshot_id: int, tables: Iterable[TableName]) -> Namespace:
+    rows = session.execute(
+        "SELECT schema_name, view_name, sql, comment FROM duckdb_views() "
+        f"WHERE database_name = {literal(session.alias)}"
+    )
+    views = (view_of(*row) for row in rows)
+    macros = snapshots.macros(session.database, snapshot_id)
+    return Namespace(
+        session.alias,
+        frozenset(tables),
+        {view.name: view for view in views},
+        tuple((name, sql if is_table else f"SELECT {sql}") for name, sql, is_table in macros),
+    )
 
 
 def with_severities(entries: Iterable[Entry], severities: Mapping[str, Severity]) -> list[Entry]:

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from dagster_lakechecks.catalog import syntax
-from dagster_lakechecks.catalog.quoting import identifier, identifiers, literal
 from dagster_lakechecks.model.constants import Constant, decode
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.rule import FIGURE_KINDS, GROUP_KINDS, ROW_KINDS, Rule
-from dagster_lakechecks.rulebook.purity import CLOCK_COLUMNS
+from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.sql.purity import CLOCK_COLUMNS
+from dagster_lakechecks.sql.quoting import identifier, identifiers, literal
 
 Spec = Mapping[str, Any]
 _Spell = Callable[[Constant], str]

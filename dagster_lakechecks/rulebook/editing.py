@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 import duckdb
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.quoting import literal, require_storable
 from dagster_lakechecks.catalog.tables import describe, ensure_schema
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
@@ -20,11 +19,13 @@ from dagster_lakechecks.model.rule import (
     Rule,
     require_fitting_policy,
 )
-from dagster_lakechecks.rulebook import compiling, constants, purity
+from dagster_lakechecks.rulebook import compiling
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, own_fingerprint, own_tree, read_check
-from dagster_lakechecks.rulebook.namespace import Namespace
-from dagster_lakechecks.rulebook.reading import Reading, qualify
 from dagster_lakechecks.rulebook.records import Record, write_records
+from dagster_lakechecks.sql import comparisons, purity
+from dagster_lakechecks.sql.namespace import Namespace
+from dagster_lakechecks.sql.quoting import literal, require_storable
+from dagster_lakechecks.sql.reading import Reading, qualify
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ def _require_readable_constants(session: Session, entry: Entry) -> None:
     def types_of(table: TableName) -> dict[str, str]:
         return {column.name: column.type for column in describe(session, session.table(table))}
 
-    if why := constants.why_unreadable(entry.reading.tree, types_of):
+    if why := comparisons.why_unreadable(entry.reading.tree, types_of):
         raise InvalidRule(why)
 
 

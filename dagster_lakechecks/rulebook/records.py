@@ -11,13 +11,13 @@ from typing import Any
 import pyarrow as pa
 
 from dagster_lakechecks.catalog.database import Session, unique_name
-from dagster_lakechecks.catalog.quoting import identifier, identifiers, require_storable
 from dagster_lakechecks.catalog.tables import ensure_schema
 from dagster_lakechecks.model.errors import InvalidRule, LakeChecksError
 from dagster_lakechecks.model.names import INTERNAL_SCHEMA, TableName, fold
 from dagster_lakechecks.model.policy import Policy
 from dagster_lakechecks.model.rule import FOREIGN_KIND, KINDS, Rule
 from dagster_lakechecks.model.stamp import dumps
+from dagster_lakechecks.sql.quoting import identifier, identifiers, require_storable
 
 RULES_TABLE = TableName(INTERNAL_SCHEMA, "rules")
 FORMAT = 1

@@ -4,8 +4,8 @@ from datetime import timedelta
 from typing import Unpack
 
 from dagster_lakechecks.model.rule import Rule
-from dagster_lakechecks.rules import _declare as given
-from dagster_lakechecks.rules._declare import Names, Options, declare
+from dagster_lakechecks.rules.kinds import _arguments as given
+from dagster_lakechecks.rules.kinds._arguments import Names, Options, declare
 
 
 def not_null(*columns: str, **options: Unpack[Options]) -> Rule:

@@ -2,12 +2,12 @@ from __future__ import annotations
 
 from typing import Unpack
 
-from dagster_lakechecks.catalog import syntax
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableLike
 from dagster_lakechecks.model.rule import Rule
-from dagster_lakechecks.rules import _declare as given
-from dagster_lakechecks.rules._declare import NamedOptions, Names, Options, declare
+from dagster_lakechecks.rules.kinds import _arguments as given
+from dagster_lakechecks.rules.kinds._arguments import NamedOptions, Names, Options, declare
+from dagster_lakechecks.sql import syntax
 
 
 def expression(name: str, sql: str, **options: Unpack[NamedOptions]) -> Rule:

@@ -7,8 +7,8 @@ from zoneinfo import ZoneInfo
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import require_count
-from dagster_lakechecks.rules import _declare as given
-from dagster_lakechecks.rules._declare import Options, declare
+from dagster_lakechecks.rules.kinds import _arguments as given
+from dagster_lakechecks.rules.kinds._arguments import Options, declare
 
 
 def freshness(column: str, max_age: timedelta | str, **options: Unpack[Options]) -> Rule:

@@ -3,8 +3,8 @@ from __future__ import annotations
 from typing import Unpack
 
 from dagster_lakechecks.model.rule import Rule
-from dagster_lakechecks.rules import _declare as given
-from dagster_lakechecks.rules._declare import Options, declare
+from dagster_lakechecks.rules.kinds import _arguments as given
+from dagster_lakechecks.rules.kinds._arguments import Options, declare
 
 
 def unique(*columns: str, **options: Unpack[Options]) -> Rule:

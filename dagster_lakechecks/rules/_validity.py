@@ -6,14 +6,14 @@ from typing import Any, Literal, Unpack
 
 import duckdb
 
-from dagster_lakechecks.catalog import syntax
 from dagster_lakechecks.model import constants
 from dagster_lakechecks.model.constants import Constant
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import require_choice
-from dagster_lakechecks.rules import _declare as given
-from dagster_lakechecks.rules._declare import Options, declare
+from dagster_lakechecks.rules.kinds import _arguments as given
+from dagster_lakechecks.rules.kinds._arguments import Options, declare
+from dagster_lakechecks.sql import syntax
 
 Aggregate = Literal["mean", "sum", "min", "max", "median", "quantile", "stddev", "distinct_count"]
 

@@ -6,8 +6,8 @@ from typing import Any, Unpack
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import require_count
-from dagster_lakechecks.rules import _declare as given
-from dagster_lakechecks.rules._declare import Names, Options, declare
+from dagster_lakechecks.rules.kinds import _arguments as given
+from dagster_lakechecks.rules.kinds._arguments import Names, Options, declare
 
 
 def row_count(min: int | None = None, max: int | None = None, **options: Unpack[Options]) -> Rule:

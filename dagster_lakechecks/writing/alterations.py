@@ -10,13 +10,13 @@ from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from weakref import WeakKeyDictionary
 
-from dagster_lakechecks.catalog import outline, syntax
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.outline import Tokens, skip, starts, word
-from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.sql import outline, syntax
+from dagster_lakechecks.sql.outline import Tokens, skip, starts, word
+from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.writing import sqltypes
 from dagster_lakechecks.writing.conversion import changed
 from dagster_lakechecks.writing.layout import Layout, PartitionKey, read_layout

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.writing.sqltypes import (
     FLOATS,
     NAIVE_TIMES,

@@ -8,10 +8,10 @@ from dataclasses import replace
 import duckdb
 
 from dagster_lakechecks.catalog.database import unique_name
-from dagster_lakechecks.catalog.quoting import identifier, require_storable
 from dagster_lakechecks.catalog.tables import Column, describe, ensure_schema
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.sql.quoting import identifier, require_storable
 from dagster_lakechecks.writing import alterations
 from dagster_lakechecks.writing.conversion import convert, widens
 from dagster_lakechecks.writing.layout import (
@@ -22,16 +22,16 @@ from dagster_lakechecks.writing.layout import (
     wanted_layout,
 )
 from dagster_lakechecks.writing.messages import log
-from dagster_lakechecks.writing.schema import UNTYPED_COMMENT, Load, Plan
+from dagster_lakechecks.writing.schema import UNTYPED_COMMENT, Intake, SchemaPlan
 
 
-def required_columns(load: Load, plan: Plan) -> list[str]:
+def required_columns(load: Intake, plan: SchemaPlan) -> list[str]:
     """The columns that take no NULL, by the table's constraints or by the load's `not_null`."""
     asked = [find_column(load.table, plan.columns, n, "not_null") for n in load.options.not_null]
     return [column.name for column in plan.columns if not column.nullable or column in asked]
 
 
-def create_table(load: Load, plan: Plan) -> tuple[Column, ...]:
+def create_table(load: Intake, plan: SchemaPlan) -> tuple[Column, ...]:
     session, table = load.session, load.table
     for name in (table.schema, table.name):
         require_storable(name, f"The name of the table {table}")
@@ -48,7 +48,7 @@ def create_table(load: Load, plan: Plan) -> tuple[Column, ...]:
     return columns
 
 
-def alter_table(load: Load, plan: Plan) -> tuple[Column, ...]:
+def alter_table(load: Intake, plan: SchemaPlan) -> tuple[Column, ...]:
     session, table = load.session, load.table
     required = required_columns(load, plan)
     newly_required = [c for c in plan.columns if c.nullable and c.name in required]
@@ -74,14 +74,14 @@ def alter_table(load: Load, plan: Plan) -> tuple[Column, ...]:
     return describe(session, session.table(table)) if changed else plan.columns
 
 
-def _mark_untyped(load: Load, layout: Layout, new: Sequence[Column]) -> Layout:
+def _mark_untyped(load: Intake, layout: Layout, new: Sequence[Column]) -> Layout:
     untyped = set() if load.options.contract else set(map(fold, load.batch.untyped))
     marks = {fold(column.name): UNTYPED_COMMENT for column in new if fold(column.name) in untyped}
     described = {name: text for name, text in layout.column_comments.items() if text}
     return replace(layout, column_comments={**layout.column_comments, **marks, **described})
 
 
-def _surviving(layout: Layout, plan: Plan) -> Layout:
+def _surviving(layout: Layout, plan: SchemaPlan) -> Layout:
     """The layout with nothing about dropped columns, and no marks on those that got a type."""
     dropped = {fold(column.name) for column in plan.dropped}
     retyped = {fold(column.name) for column, _ in plan.retyped}
@@ -94,12 +94,12 @@ def _surviving(layout: Layout, plan: Plan) -> Layout:
     return Layout(layout.comment, comments, keys)
 
 
-def _change_layout(load: Load, current: Layout, wanted: Layout, keeps_rows: bool) -> None:
+def _change_layout(load: Intake, current: Layout, wanted: Layout, keeps_rows: bool) -> None:
     for sql in layout_changes(load.session.table(load.table), current, wanted):
         _run(load, sql, keeps_rows)
 
 
-def _refuse_older_nulls(load: Load, plan: Plan, column: Column) -> None:
+def _refuse_older_nulls(load: Intake, plan: SchemaPlan, column: Column) -> None:
     if load.any_staying("true" if column in plan.added else f"{identifier(column.name)} IS NULL"):
         raise InvalidData(
             f"Column {column.name!r} of {load.table} can't be made NOT NULL, because older rows "
@@ -107,7 +107,7 @@ def _refuse_older_nulls(load: Load, plan: Plan, column: Column) -> None:
         )
 
 
-def _set_not_null(load: Load, plan: Plan, column: Column) -> bool:
+def _set_not_null(load: Intake, plan: SchemaPlan, column: Column) -> bool:
     """DuckLake judges by statistics that it never resets, so it may refuse a clean column."""
     if column not in plan.added and all(column != new for _, new in plan.retyped):
         try:
@@ -126,7 +126,7 @@ def _set_not_null(load: Load, plan: Plan, column: Column) -> bool:
 
 
 def _change_columns(
-    load: Load, plan: Plan, rebuilt: Sequence[tuple[Column, Column]], layout: Layout
+    load: Intake, plan: SchemaPlan, rebuilt: Sequence[tuple[Column, Column]], layout: Layout
 ) -> Layout:
     """Add, drop and rebuild. Gives what is left of the layout."""
     going = {fold(column.name) for column in (*plan.dropped, *(old for old, _ in rebuilt))}
@@ -143,7 +143,7 @@ def _change_columns(
     return replace(layout, column_comments=comments)
 
 
-def _to_rebuild(load: Load, plan: Plan) -> list[tuple[Column, Column]]:
+def _to_rebuild(load: Intake, plan: SchemaPlan) -> list[tuple[Column, Column]]:
     """The columns that DuckLake can't alter, so that a new one must take the place of each.
 
     A new column comes last. To keep the order, those behind it are made anew too, unless that
@@ -165,7 +165,7 @@ def _to_rebuild(load: Load, plan: Plan) -> list[tuple[Column, Column]]:
     return tail if all(pair in needed or pair[0].nullable for pair in tail) else needed
 
 
-def _rebuild(load: Load, pairs: Sequence[tuple[Column, Column]]) -> list[str]:
+def _rebuild(load: Intake, pairs: Sequence[tuple[Column, Column]]) -> list[str]:
     """Put a new column in the place of each old one. Gives the names that the old ones now have.
 
     A nested column can't be renamed in the transaction that added it, so the old one moves aside.
@@ -190,11 +190,11 @@ def _rebuild(load: Load, pairs: Sequence[tuple[Column, Column]]) -> list[str]:
     return list(aside)
 
 
-def _alter(load: Load, change: str, keeps_rows: bool = True) -> None:
+def _alter(load: Intake, change: str, keeps_rows: bool = True) -> None:
     sql = f"ALTER TABLE {load.session.table(load.table)} {change}"
     _run(load, sql, keeps_rows)
 
 
-def _run(load: Load, sql: str, keeps_rows: bool) -> None:
+def _run(load: Intake, sql: str, keeps_rows: bool) -> None:
     alterations.alter(load.session, load.table, sql, keeps_rows)
     alterations.note_altered(load.session, load.table)

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.quoting import identifier, literal, require_storable
 from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.model.validation import did_you_mean
+from dagster_lakechecks.sql.quoting import identifier, literal, require_storable
 from dagster_lakechecks.writing.messages import log, names
 
 _CALENDAR = ("year", "month", "day", "hour")

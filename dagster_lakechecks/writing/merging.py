@@ -6,18 +6,18 @@ from collections.abc import Sequence
 
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.float_files import past_statistics
-from dagster_lakechecks.catalog.quoting import identifier, identifiers
 from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.sql.quoting import identifier, identifiers
 from dagster_lakechecks.writing.conversion import unsigned_zeros
 from dagster_lakechecks.writing.layout import find_column
 from dagster_lakechecks.writing.messages import count_of, example, names
-from dagster_lakechecks.writing.schema import Load, Plan
+from dagster_lakechecks.writing.schema import Intake, SchemaPlan
 from dagster_lakechecks.writing.sqltypes import FLOATS, Type
 
 
-def key_columns(load: Load, plan: Plan) -> tuple[Column, ...]:
+def key_columns(load: Intake, plan: SchemaPlan) -> tuple[Column, ...]:
     key = dict.fromkeys(find_column(load.table, plan.columns, n, "key") for n in load.options.key)
     for column in key:
         if fold(column.name) not in plan.transfers:
@@ -25,7 +25,7 @@ def key_columns(load: Load, plan: Plan) -> tuple[Column, ...]:
     return tuple(key)
 
 
-def require_sound_keys(load: Load, key: Sequence[Column], rows: str) -> None:
+def require_sound_keys(load: Intake, key: Sequence[Column], rows: str) -> None:
     """With a repeated key one row would win by chance, and a NULL key matches nothing."""
     session, batch = load.session, load.batch
     listed = [column.name for column in key]
@@ -59,7 +59,7 @@ def key_predicate(session: Session, key: Sequence[Column], rows: str) -> str:
 
 
 def completed(
-    load: Load, key: Sequence[Column], rows: str, columns: Sequence[Column], plan: Plan
+    load: Intake, key: Sequence[Column], rows: str, columns: Sequence[Column], plan: SchemaPlan
 ) -> str:
     """A copy of `rows` in which the columns that the batch lacks keep the table's values."""
     session, listed = load.session, [column.name for column in key]

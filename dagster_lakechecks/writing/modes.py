@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
+from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.writing import alterations, ddl, merging
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import unsigned_zeros
 from dagster_lakechecks.writing.messages import count_of, example, log, names, progress
-from dagster_lakechecks.writing.schema import Load, Plan, plan_schema
+from dagster_lakechecks.writing.schema import Intake, SchemaPlan, plan_schema
 from dagster_lakechecks.writing.slices import partition_keys, partition_predicate, subject_sql
 from dagster_lakechecks.writing.values import require_faithful
 
@@ -49,7 +49,7 @@ def precheck(
     """Do the scans of `prepare` ahead of the lock. The batch remembers their answers."""
     if existing is not None and options.on_schema_change == "follow":
         return  # the types then depend on the table's rows, which only the lock holds still
-    load = Load(session, table, existing, batch, options)
+    load = Intake(session, table, existing, batch, options)
     plan = plan_schema(load)
     _prove(load, plan)
     if not _needs_copy(load, plan):
@@ -64,7 +64,7 @@ def prepare(
     options: WriteOptions,
 ) -> Prepared:
     """Create or alter the table in the open transaction. No row of the batch is written yet."""
-    load = Load(session, table, existing, batch, options)
+    load = Intake(session, table, existing, batch, options)
     plan = plan_schema(load)
     key = _prove(load, plan)
     columns = (ddl.create_table if existing is None else ddl.alter_table)(load, plan)
@@ -118,7 +118,7 @@ def apply(session: Session, prepared: Prepared) -> int:
     return removed
 
 
-def _prove(load: Load, plan: Plan) -> tuple[Column, ...]:
+def _prove(load: Intake, plan: SchemaPlan) -> tuple[Column, ...]:
     """Refuse values that would change, and keys that can't be merged. Gives the key."""
     transfers, folders = plan.transfers.values(), _folder_columns(load)
     require_faithful(load.session, load.table, load.batch, transfers, load.options, folders)
@@ -128,20 +128,20 @@ def _prove(load: Load, plan: Plan) -> tuple[Column, ...]:
     return key
 
 
-def _folder_columns(load: Load) -> set[str]:
+def _folder_columns(load: Intake) -> set[str]:
     if load.options.partition_by is not None or load.existing is None:
         return set(map(fold, load.options.partition_by or ()))
     keys = alterations.current_layout(load.session, load.table).partitioning
     return {key.column for key in keys if key.transform == "identity"}
 
 
-def _needs_copy(load: Load, plan: Plan) -> bool:
+def _needs_copy(load: Intake, plan: SchemaPlan) -> bool:
     """Whether the rows draw on the table, or on a default that may differ at each reading."""
     lacking = [column for column in plan.columns if fold(column.name) not in plan.transfers]
     return any(load.options.mode == "merge" or column.default for column in lacking)
 
 
-def _projection(load: Load, plan: Plan, columns: Sequence[Column]) -> str:
+def _projection(load: Intake, plan: SchemaPlan, columns: Sequence[Column]) -> str:
     values = [
         transfer.converted
         if (transfer := plan.transfers.get(fold(column.name)))
@@ -157,7 +157,7 @@ def _projection(load: Load, plan: Plan, columns: Sequence[Column]) -> str:
     return f"(SELECT {listed} FROM {load.batch.relation})"
 
 
-def _slice(load: Load, columns: Sequence[Column], rows: str) -> str:
+def _slice(load: Intake, columns: Sequence[Column], rows: str) -> str:
     """The load's slice as a predicate, once it is sure that all of `rows` lie in it."""
     session, table, partition = load.session, load.table, load.options.partition
     if partition is None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.writing import alterations
 from dagster_lakechecks.writing.conversion import unsigned_zeros
 from dagster_lakechecks.writing.messages import count_of, example

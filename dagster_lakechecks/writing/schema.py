@@ -9,12 +9,12 @@ from decimal import Decimal
 import duckdb
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.quoting import identifier, require_storable
 from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.constants import decode
 from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
+from dagster_lakechecks.sql.quoting import identifier, require_storable
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import changed, widens
 from dagster_lakechecks.writing.layout import read_layout
@@ -34,7 +34,7 @@ _FOLLOW = "on_schema_change='follow'"
 
 
 @dataclass(frozen=True)
-class Load:
+class Intake:
     """A batch, the table as it stands, and how the one is to go into the other."""
 
     session: Session
@@ -65,7 +65,7 @@ class Load:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SchemaPlan:
     columns: tuple[Column, ...]
     transfers: Mapping[str, Transfer]
     """By folded name, for each column that the batch has."""
@@ -82,7 +82,7 @@ class Plan:
         )
 
 
-def plan_schema(load: Load) -> Plan:
+def plan_schema(load: Intake) -> SchemaPlan:
     given = {fold(column.name): column for column in load.batch.columns}
     declared = _contract(load)
     columns, dropped, retyped = [], [], []
@@ -113,8 +113,8 @@ def plan_schema(load: Load) -> Plan:
         if (name := fold(column.name)) in given
     }
     if load.existing is None:
-        return Plan(tuple(added), transfers)
-    return Plan((*columns, *added), transfers, tuple(added), tuple(dropped), tuple(retyped))
+        return SchemaPlan(tuple(added), transfers)
+    return SchemaPlan((*columns, *added), transfers, tuple(added), tuple(dropped), tuple(retyped))
 
 
 def guess_holds(guess: Type, later: Type, is_blank: bool) -> bool:
@@ -127,11 +127,11 @@ def guess_holds(guess: Type, later: Type, is_blank: bool) -> bool:
     return guess.kind == "double" and later.kind in (*SIGNED, *UNSIGNED, *FLOATS, "decimal")
 
 
-def _first_type(load: Load, given: Column) -> str:
+def _first_type(load: Intake, given: Column) -> str:
     return _type_for_rules(load, given) or _storable(load, given).sql
 
 
-def _type_for_rules(load: Load, given: Column) -> str | None:
+def _type_for_rules(load: Intake, given: Column) -> str | None:
     """For a blank column, a type that the load's rules on it can be stored with."""
     if given.name not in load.batch.untyped or given.type not in _STAND_INS:
         return None
@@ -148,7 +148,7 @@ def _type_for_rules(load: Load, given: Column) -> str | None:
     return None
 
 
-def _contract(load: Load) -> dict[str, Column]:
+def _contract(load: Intake) -> dict[str, Column]:
     """The declared columns by folded name, once it is sure that the batch has just those."""
     if load.options.contract is None:
         return {}
@@ -183,7 +183,7 @@ def _contract(load: Load) -> dict[str, Column]:
     return declared
 
 
-def _storable(load: Load, column: Column) -> Type:
+def _storable(load: Intake, column: Column) -> Type:
     type_ = load.type_of(column)
     for part in type_.walk():
         if part.kind in UNSTORABLE:
@@ -197,7 +197,7 @@ def _storable(load: Load, column: Column) -> Type:
     return type_.stored(load.session)
 
 
-def _drops(load: Load, column: Column) -> bool:
+def _drops(load: Intake, column: Column) -> bool:
     """Whether a column that the batch lacks is dropped. It never is while it holds a value."""
     options, name = load.options, column.name
     if options.mode != "replace" and options.contract is None:
@@ -218,7 +218,7 @@ def _drops(load: Load, column: Column) -> bool:
     return False
 
 
-def _settle_type(load: Load, old: Column, given: Column, declared: Column | None) -> str:
+def _settle_type(load: Intake, old: Column, given: Column, declared: Column | None) -> str:
     follows = load.options.on_schema_change == "follow"
     if declared is not None:
         if declared.type != old.type and not follows:
@@ -252,16 +252,16 @@ def _settle_type(load: Load, old: Column, given: Column, declared: Column | None
     return new.sql
 
 
-def _fits(load: Load, given: Column, column: Column) -> bool:
+def _fits(load: Intake, given: Column, column: Column) -> bool:
     lost = Transfer(given.name, load.type_of(given), load.type_of(column)).changed
     return not (lost and load.batch.count(load.session, load.batch.relation, [lost])[0])
 
 
-def _stays_a_number(load: Load, old: Column, given: Column) -> bool:
+def _stays_a_number(load: Intake, old: Column, given: Column) -> bool:
     return guess_holds(load.type_of(old), load.type_of(given), False) and _fits(load, given, old)
 
 
-def _awaits_type(load: Load, column: Column) -> bool:
+def _awaits_type(load: Intake, column: Column) -> bool:
     """Whether a column has its type only for want of a value, and still has none."""
     is_usual = "VARCHAR" in column.type or column.type in _STAND_INS
     may_be_a_guess = is_usual or column.type.startswith(("BIGINT", "TIMESTAMP"))

@@ -11,12 +11,12 @@ import duckdb
 
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.float_files import past_statistics
-from dagster_lakechecks.catalog.quoting import identifier, literal, require_storable
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.source import Partition, Window
 from dagster_lakechecks.model.validation import did_you_mean
+from dagster_lakechecks.sql.quoting import identifier, literal, require_storable
 from dagster_lakechecks.writing.conversion import changed, convert
 from dagster_lakechecks.writing.messages import names
 from dagster_lakechecks.writing.sqltypes import Type

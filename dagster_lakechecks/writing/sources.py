@@ -15,9 +15,9 @@ import duckdb
 import pyarrow as pa
 
 from dagster_lakechecks.catalog.database import Database
-from dagster_lakechecks.catalog.quoting import identifier, require_storable
 from dagster_lakechecks.model.errors import InvalidData, QueryFailed
 from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.sql.quoting import identifier, require_storable
 from dagster_lakechecks.writing import frames
 from dagster_lakechecks.writing.messages import Unfit
 from dagster_lakechecks.writing.sqltypes import Type

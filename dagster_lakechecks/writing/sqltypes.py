@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.quoting import identifier
+from dagster_lakechecks.sql.quoting import identifier
 
 SIGNED = ("tinyint", "smallint", "integer", "bigint", "hugeint")
 UNSIGNED = tuple(f"u{kind}" for kind in SIGNED)

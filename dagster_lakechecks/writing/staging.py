@@ -9,11 +9,11 @@ import duckdb
 import pyarrow as pa
 
 from dagster_lakechecks.catalog.database import Database, Session, unique_name, use_schema
-from dagster_lakechecks.catalog.quoting import identifier
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.source import Query
+from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.writing import arrow_types
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import (

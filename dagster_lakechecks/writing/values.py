@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.quoting import PLACEHOLDER_PATTERN, identifier, literal
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
+from dagster_lakechecks.sql.quoting import PLACEHOLDER_PATTERN, identifier, literal
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import changed, convert
 from dagster_lakechecks.writing.messages import count_of, example

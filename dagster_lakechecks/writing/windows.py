@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
 
-from dagster_lakechecks.catalog.quoting import literal
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.source import Window
+from dagster_lakechecks.sql.quoting import literal
 from dagster_lakechecks.writing.sqltypes import NAIVE_TIMES, ZONED_TIME, Type
 
 _LONGEST_CLOCK_CHANGE = timedelta(hours=3)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from dagster_lakechecks import ChecksFailed, ConfigError, InvalidRule, Query, rules
-from dagster_lakechecks.rulebook import purity
+from dagster_lakechecks.sql import purity
 from tests.support import outside, rows, table
 
 MERGE = "ducklake_merge_adjacent_files('lake')"

@@ -7,8 +7,8 @@ import duckdb
 import pytest
 
 from dagster_lakechecks import CommitConflict, CommitUnknown, Lake, LakeUnavailable, rules
-from dagster_lakechecks.audit.upkeep import UpkeepReport
 from dagster_lakechecks.catalog import snapshots, undo
+from dagster_lakechecks.maintenance.upkeep import UpkeepReport
 from tests.plain import other_tool
 from tests.shared.proxy import Proxy
 from tests.support import latest_snapshot, outside, rows, stamp, table

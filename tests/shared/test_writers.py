@@ -14,8 +14,8 @@ from dagster_lakechecks import (
     Query,
     rules,
 )
-from dagster_lakechecks.catalog import locks
-from dagster_lakechecks.gate import committing, loading
+from dagster_lakechecks.catalog import committing, locks
+from dagster_lakechecks.gate import loading
 from tests.support import outside, rows, stamp, table
 
 every_lock = pytest.mark.parametrize(
@@ -195,7 +195,7 @@ def test_a_writer_keeps_its_place_in_the_queue(shop, postgres, postgres_server, 
 
 
 def test_a_query_whose_files_upkeep_deleted_is_read_again(shop, monkeypatch):
-    stage, failed = loading.staging.staged, threading.Event()
+    stage, failed = loading.staged, threading.Event()
 
     def lose_a_file_once(database, gate, write):
         if not failed.is_set():
@@ -203,6 +203,6 @@ def test_a_query_whose_files_upkeep_deleted_is_read_again(shop, monkeypatch):
             write = loading.Write(write.table, Query("FROM 'deleted.parquet'"), write.options)
         return stage(database, gate, write)
 
-    monkeypatch.setattr(loading.staging, "staged", lose_a_file_once)
+    monkeypatch.setattr(loading, "staged", lose_a_file_once)
     shop.write("copy", Query("FROM orders"))
     assert rows(shop, "FROM copy") == [(1, 1)]

@@ -1,0 +1,151 @@
+"""Stamping a transaction, committing it, and finding out what became of it."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Collection
+from typing import TypeVar
+
+import duckdb
+
+from dagster_lakechecks.catalog import snapshots, undo
+from dagster_lakechecks.catalog.database import Database, Session
+from dagster_lakechecks.catalog.locks import SECONDS_BETWEEN_NOTICES
+from dagster_lakechecks.catalog.snapshots import Snapshot
+from dagster_lakechecks.model.errors import CommitConflict, CommitUnknown, LakeUnavailable
+from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.options import CommitOptions
+from dagster_lakechecks.model.stamp import Stamp
+from dagster_lakechecks.sql.quoting import identifier
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_SIGNS_OF_CONFLICT = (
+    "database is locked",
+    "transaction conflict",
+    "ducklake_snapshot_pkey",
+    "duplicate key",
+    "unique constraint",
+    "conflict on",
+    "could not serialize access",
+    "deadlock detected",
+)
+_SIGNS_THAT_COMMIT_WAS_NOT_SENT = ("Failed to flush changes", 'query "ROLLBACK"')
+_MAX_REBASES = 200
+
+
+def require_undisturbed(
+    database: Database, base: int, tables: Collection[TableName] | None
+) -> None:
+    """Raise if a commit since `base` changed a view or one of these tables. None is any table."""
+    since = snapshots.read_snapshots(database, base + 1)
+    ids = snapshots.table_ids(database, base) if since else {}
+    watched = ids.keys() if tables is None else tables
+    watched_ids = {ids[table] for table in watched if table in ids}
+    for expected, snapshot in enumerate(since, start=base + 1):
+        changes = snapshot.changes
+        if snapshot.id != expected or changes.views or changes.touches(watched_ids, watched):
+            raise _conflict()
+
+
+def commit(
+    session: Session,
+    stamp: Stamp,
+    options: CommitOptions,
+    before: undo.Before | None,
+    rebase: bool,
+) -> int | None:
+    """The new snapshot, or None if the transaction changed nothing.
+
+    Without `rebase`, any commit since the transaction's snapshot makes this one fail. `before` is
+    given for a catalog on a server, whose answer can get lost.
+    """
+    database = session.database
+    if before and before.next_snapshot not in (None, before.base + 1):
+        raise _conflict()  # the next id was taken and has expired, so DuckLake would reuse it
+    # The call also fails in an aborted transaction, whose COMMIT would report success.
+    session.execute(
+        f"SET SESSION ducklake_max_retry_count = {_MAX_REBASES if rebase else 0}; "
+        "SET SESSION ducklake_retry_wait_ms = 5; SET SESSION ducklake_retry_backoff = 1; "
+        f"CALL {identifier(session.alias)}.set_commit_message(?, ?, extra_info => ?)",
+        [options.author, options.message, stamp.encode()],
+    )
+    try:
+        session.execute("COMMIT")
+    except duckdb.Error as error:
+        cause = database.explain(error)
+        unsent = any(sign in str(error) for sign in _SIGNS_THAT_COMMIT_WAS_NOT_SENT)
+    else:
+        news = "The commit succeeded, but its snapshot could not be read back"
+        found = _patiently(database, stamp, lambda: _find(database, stamp), news)
+        return found.id if found else None
+    if any(sign in cause.lower() for sign in _SIGNS_OF_CONFLICT):
+        raise _conflict()
+    if before and not unsent:
+        news = f"The answer to the commit was lost ({cause})"
+        landed = _patiently(database, stamp, lambda: _settle(database, stamp, before), news)
+        if landed is not None:
+            return landed
+    raise LakeUnavailable(f"The commit failed, and nothing was written: {cause}")
+
+
+def _settle(database: Database, stamp: Stamp, before: undo.Before) -> int | None:
+    """The snapshot of a commit that reported failure and yet landed whole."""
+    with undo.commits_paused(database) as execute:
+        if (found := _find(database, stamp)) is None:
+            since = snapshots.read_snapshots(database, before.base + 1)
+            if since and since[-1].id != before.base + len(since):
+                raise CommitUnknown(
+                    "The answer to the commit was lost, and a snapshot that may have been its own "
+                    f"has expired. Before you load again, look for {stamp.commit_id} in the "
+                    "lake's history, and for the load's rows."
+                )
+            return None
+        if not (missing := undo.missing_files(database, found.id)):
+            return found.id
+        if (statements := undo.statements(database, before, found)) is None:
+            raise CommitUnknown(
+                f"The commit landed as snapshot {found.id}, but its answer was lost, and DuckLake "
+                f"then deleted its files, such as {missing[0]}. It can't be taken back safely, "
+                "so its tables can't be read until they are mended: see 'A commit whose answer is "
+                "lost' in docs/shared-lake.md."
+            )
+        execute(statements)
+    news = f"Snapshot {found.id} lost its files with its connection, and was taken back."
+    log.warning("%s", news)
+    raise CommitConflict(f"{news} Nothing was written. Run the transaction again.")
+
+
+def _patiently(database: Database, stamp: Stamp, look_up: Callable[[], T], news: str) -> T:
+    """A load that gave up now would be run again, and might land twice."""
+    started = noticed = time.monotonic()
+    while True:
+        try:
+            return look_up()
+        except duckdb.Error as error:
+            cause = database.explain(error)
+        if time.monotonic() - started >= database.config.lock_timeout:
+            raise CommitUnknown(
+                f"{news}, and the catalog did not answer for {database.config.lock_timeout:g} s "
+                f"({cause}). Before you load again, look for {stamp.commit_id} in the lake's "
+                "stamps: see 'A commit whose answer is lost' in docs/shared-lake.md."
+            )
+        if time.monotonic() - noticed >= SECONDS_BETWEEN_NOTICES:
+            noticed = time.monotonic()
+            log.warning("%s. Waiting for the catalog, to look up %s", news, stamp.commit_id)
+        time.sleep(0.25)
+
+
+def _find(database: Database, stamp: Stamp) -> Snapshot | None:
+    since = snapshots.read_snapshots(database, stamp.base_snapshot + 1)
+    return next((s for s in since if str(stamp.commit_id) in (s.extra_info or "")), None)
+
+
+def _conflict() -> CommitConflict:
+    return CommitConflict(
+        "Another client committed while this transaction was being checked, so it was rolled "
+        "back and nothing was written. Run it again."
+    )

@@ -1,0 +1,136 @@
+"""The parts of a view that a load can have changed, as SQL.
+
+For each shape: count now = count before - rows of `before` + rows of `after`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+from dagster_lakechecks.checking.change import Rows, TableChange
+from dagster_lakechecks.checking.incremental.keys import KeySet
+from dagster_lakechecks.checking.scans import Scans
+from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.rulebook.book import Entry
+from dagster_lakechecks.sql import trees
+from dagster_lakechecks.sql.quoting import identifier
+from dagster_lakechecks.sql.shapes import (
+    CHILD,
+    PARENT,
+    Grouped,
+    Lookup,
+    Side,
+    with_ctes,
+)
+
+Part = Callable[[], str | None]
+"""Gives a SELECT of failing rows, or None for no rows. It may do work, so it is called on need."""
+
+
+@dataclass(frozen=True)
+class Region:
+    brought: Part
+    """The failures that are the load's own."""
+    before: Part
+    after: Part
+    if_clean: Part
+    """All failures now, given that there were none before."""
+
+
+def linear_region(scans: Scans, entry: Entry, table: TableName, change: TableChange) -> Region:
+    def over(rows: Rows | None) -> Part:
+        return lambda: (
+            scans.view(entry, {table: f"FROM {rows.relation}"}) if rows and rows.count else None
+        )
+
+    added = over(change.added)
+    return Region(added, over(change.removed), added, added)
+
+
+def grouped_region(scans: Scans, shape: Grouped, change: TableChange) -> Region:
+    side, states = shape.side, _States(scans, shape.side, change)
+    added, removed = states.added_keys, states.removed_keys
+
+    @cache
+    def neighbours(keys: str | None) -> str | None:
+        wanted = KeySet.of(scans, keys)
+        return wanted.rows(side, states.kept, nulls=True) if wanted else None
+
+    def view(own: str | None, keys: str | None) -> Part:
+        def part() -> str | None:
+            rows = _union(side.rows(own) if own else None, neighbours(keys))
+            return with_ctes(shape.sql, **{CHILD: rows}) if rows else None
+
+        return part
+
+    own, touched = states.added if change.is_pending else None, _union(added, removed)
+    before, after = view(states.removed, touched), view(own, touched)
+    if not shape.only_repeats:
+        return Region(after, before, after, after)
+    brought = view(own, added) if removed else after
+    # A key that has no more rows than before can't have begun to fail.
+    grown = view(own, f"({added}) EXCEPT ALL ({removed})") if added and removed else brought
+    return Region(brought, before, after, grown)
+
+
+def lookup_region(scans: Scans, shape: Lookup, changes: Mapping[TableName, TableChange]) -> Region:
+    child = _States(scans, shape.child, changes.get(shape.child.table))
+    parent = _States(scans, shape.parent, changes.get(shape.parent.table))
+
+    @cache
+    def dependants(parent_keys: str | None) -> str | None:
+        changed = KeySet.of(scans, parent_keys)
+        return changed.rows(shape.child, child.kept) if changed else None
+
+    def view(own: str | None, parent_keys: str | None, parent_state: str) -> Part:
+        @cache
+        def part() -> str | None:
+            children = _union(shape.child.rows(own) if own else None, dependants(parent_keys))
+            needed = KeySet.of(scans, _keys_among(shape.child, children) if children else None)
+            if children is None or needed is None:
+                return None
+            parents = shape.parent.rows(parent_state, needed.in_range(shape.parent))
+            return with_ctes(shape.sql, **{CHILD: children, PARENT: parents})
+
+        return part
+
+    touched = _union(parent.added_keys, parent.removed_keys)
+    after = view(child.added, touched, parent.now)
+    lost = parent.removed_keys
+    if lost and parent.added_keys and shape.by_key_alone:
+        lost = f"({lost}) EXCEPT ({parent.added_keys})"
+    brought = view(child.added, lost, parent.now) if shape.anti and touched else after
+    return Region(brought, view(child.removed, touched, parent.then), after, brought)
+
+
+class _States:
+    """A side's table at different times, each as a SELECT. A part with no rows is None."""
+
+    def __init__(self, scans: Scans, side: Side, change: TableChange | None) -> None:
+        change = change or TableChange()
+        self.added, self.removed = (
+            f"FROM {rows.relation}" if rows and rows.count else None
+            for rows in (change.added, change.removed)
+        )
+        self.now = self.kept = scans.rows(side.table)
+        """`kept` is what the load left alone, and the added rows too unless they are pending."""
+        if change.is_pending and change.whole:
+            self.kept = scans.rows(side.table, "false")
+        elif change.is_pending and self.added:
+            self.kept = scans.rows(side.table, "snapshot_id IS NOT NULL")
+        self.then = _union(self.kept, self.removed) or self.kept
+        self.added_keys, self.removed_keys = (
+            side.keys_of(rows) if rows else None for rows in (self.added, self.removed)
+        )
+
+
+def _keys_among(side: Side, rows: str) -> str:
+    """The keys of rows that have come out of a side's source already."""
+    keys = ", ".join(f"{key} AS k{i}" for i, key in enumerate(side.key_sql()))
+    return f"SELECT {keys} FROM ({rows}) AS {identifier(trees.alias_of(side.source) or CHILD)}"
+
+
+def _union(*selects: str | None) -> str | None:
+    return " UNION ALL ".join(f"({select})" for select in selects if select) or None

@@ -1,0 +1,1 @@
+"""What a transaction can do. Each step returns its effects, and changes nothing of the gate's."""

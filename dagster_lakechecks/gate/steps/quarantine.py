@@ -1,0 +1,231 @@
+"""Setting a batch's failing rows aside before the rest is written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import duckdb
+
+from dagster_lakechecks import writing
+from dagster_lakechecks.catalog.database import Session, unique_name
+from dagster_lakechecks.catalog.tables import Column, describe
+from dagster_lakechecks.checking.change import Rows
+from dagster_lakechecks.model.errors import ConfigError, InvalidData, InvalidRule, QueryFailed
+from dagster_lakechecks.model.names import QUARANTINE_SCHEMA, TableName, fold
+from dagster_lakechecks.model.options import WriteOptions
+from dagster_lakechecks.model.source import Query
+from dagster_lakechecks.rulebook import compiling
+from dagster_lakechecks.rulebook.book import Entry
+from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.sql.namespace import Namespace
+from dagster_lakechecks.sql.quoting import identifier, identifiers, literal
+from dagster_lakechecks.sql.reading import qualify
+from dagster_lakechecks.writing.conversion import changed
+from dagster_lakechecks.writing.merging import key_predicate
+from dagster_lakechecks.writing.sqltypes import Type
+
+RULES, RUN, TIME, TABLE = (f"_lakechecks_{n}" for n in ("rules", "run_id", "time", "table"))
+_OWN_COLUMNS = (RULES, RUN, TIME, TABLE)
+
+_MAX_GENERATIONS = 100
+"""Of rows orphaned by a quarantined parent in their own batch. The gate rejects what is left."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each row of the batch is in exactly one of the two parts."""
+
+    good: Rows
+    bad: Rows
+    """With one more column, the names of the rules that each row broke."""
+
+    def broke(self, entry: Entry) -> str:
+        """A SELECT of the rows set aside by one check."""
+        listing = entry.record.rule.spec.get("listing") if entry.record.rule else None
+        shown = ", ".join(map(identifier, listing)) if listing else f"* EXCLUDE ({RULES})"
+        broke_it = f"list_contains({RULES}, {literal(entry.name)})"
+        return f"SELECT {shown} FROM {self.bad.relation} WHERE {broke_it}"
+
+
+def table_for(table: TableName) -> TableName:
+    return TableName(QUARANTINE_SCHEMA, f"{table.schema}__{table.name}")
+
+
+def split(
+    session: Session, namespace: Namespace, prepared: writing.Prepared, entries: Sequence[Entry]
+) -> Split | None:
+    """None where no row fails. A rule that does not bind, or raises, is left for the gate."""
+    table = prepared.table
+    for column in prepared.columns:
+        if fold(column.name) in _OWN_COLUMNS:
+            raise InvalidData(f"Quarantine keeps the name {column.name!r}. Rename it in {table}.")
+    inward = [entry for entry in entries if _points_at_own_table(entry, table)]
+    try:
+        marks = [
+            f"CASE WHEN {broken} THEN {literal(entry.name)} END"
+            for entry in entries
+            if entry not in inward and (broken := _condition(session, namespace, prepared, entry))
+        ]
+        names = f"list_filter([{', '.join(marks)}]::VARCHAR[], lambda rule: rule IS NOT NULL)"
+        source = f"{prepared.rows} AS {identifier(table.name)}"
+        marked, n_rows = session.keep(f"SELECT *, {names} AS {RULES} FROM {source}", "marked")
+        if inward:
+            _mark_orphans(session, namespace, prepared, inward, marked)
+    except (duckdb.DataError, duckdb.InvalidInputException) as error:
+        shown = all(entry.record.policy.sample != 0 for entry in entries)
+        raise QueryFailed(
+            f"A quarantine rule of {table} ({', '.join(entry.name for entry in entries)}) raised "
+            f"an error, so nothing was written: "
+            f"{session.database.explain(error, show_values=shown)}"
+        ) from None
+    bad = f"(FROM {marked} WHERE len({RULES}) > 0)"
+    if (n_bad := session.value(f"SELECT count(*) FROM {bad}")) == 0:
+        return None
+    return Split(Rows(_good(marked), n_rows - n_bad), Rows(bad, n_bad))
+
+
+def store(
+    session: Session, namespace: Namespace, table: TableName, bad: Rows, run_id: str | None
+) -> None:
+    target = table_for(table)
+    existing = describe(session, session.table(target)) if target in namespace.tables else None
+    held = {fold(column.name): column for column in existing or ()}
+    values = ", ".join(
+        f"CAST({name} AS VARCHAR) AS {name}"
+        if _clash(session, held.get(fold(column.name)), session.table(target), column, bad.relation)
+        else name
+        for column in describe(session, bad.relation)
+        for name in [identifier(column.name)]
+    )
+    query = Query(
+        f"SELECT {values}, CAST(? AS VARCHAR) AS {RUN}, now() AS {TIME}, "
+        f"CAST(? AS VARCHAR) AS {TABLE} FROM {bad.relation}",
+        [run_id, _owner_text(table)],
+    )
+    with writing.stage_query(session, query, target) as batch:
+        options = WriteOptions(mode="append", on_schema_change="follow")
+        writing.apply(session, writing.prepare(session, target, existing, batch, options))
+
+
+def take_back(
+    session: Session, table: TableName, fix: Mapping[str, str], where: str | None
+) -> Query:
+    """Remove rows from quarantine, and give them as a source with the fixes applied."""
+    _require_expressions(fix, where)
+    source = session.table(table_for(table))
+    chosen = f"{TABLE} = {session.bind('?', [_owner_text(table)])} AND ({where or 'true'}\n)"
+    fixes = ", ".join(f"({sql}\n) AS {identifier(column)}" for column, sql in fix.items())
+    fixed = f"* EXCLUDE ({', '.join(_OWN_COLUMNS)}){f' REPLACE ({fixes})' if fix else ''}"
+    row_id = unique_name("row")
+    has_row_ids = all(fold(column.name) != "rowid" for column in describe(session, source))
+    with session.users_names():
+        select = f"SELECT {fixed}, rowid AS {row_id} FROM {source} WHERE {chosen}"
+        rows, n_rows = session.keep(select, "taken")
+        taken = f"rowid IN (SELECT {row_id} FROM {rows})" if has_row_ids else chosen
+        if session.value(f"DELETE FROM {source} WHERE {taken}") != n_rows:
+            raise InvalidData(f"where={where!r} picks other rows each time. Use a stable filter.")
+    left_out = [row_id, *_lost_columns(session, table, rows, row_id)]
+    return Query(f"SELECT * EXCLUDE ({identifiers(left_out)}) FROM {rows}")
+
+
+def _clash(session: Session, old: Column | None, old_rows: str, new: Column, new_rows: str) -> bool:
+    """Whether a column has changed its type so that only text can hold all its values."""
+    if old is None or old.type == new.type:
+        return False
+    before, after = Type.parse(session, old.type), Type.parse(session, new.type)
+    for rows, source, target in ((new_rows, after, before), (old_rows, before, after)):
+        lost = changed(identifier(new.name), source, target)
+        if not (lost and session.execute(f"SELECT 1 FROM {rows} WHERE {lost} LIMIT 1")):
+            return False
+    return True
+
+
+def _require_expressions(fix: Mapping[str, str], where: str | None) -> None:
+    if not isinstance(fix, Mapping) or not all(
+        isinstance(text, str) for text in (*fix, *fix.values(), where or "")
+    ):
+        raise ConfigError("`where` and the values of `fix` are SQL, as in fix={'n': 'abs(n)'}.")
+    try:
+        for sql in (*fix.values(), where or "true"):
+            syntax.parse_expression(sql)
+    except InvalidRule as error:
+        raise ConfigError(str(error)) from None
+
+
+def _lost_columns(session: Session, table: TableName, rows: str, row_id: str) -> list[str]:
+    """The columns that the table has dropped since, and which a retry must not bring back."""
+    kept = {row_id, *(fold(column.name) for column in describe(session, session.table(table)))}
+    lost = [column.name for column in describe(session, rows) if fold(column.name) not in kept]
+    for name in lost:
+        if session.value(f"SELECT count({identifier(name)}) FROM {rows}"):
+            raise InvalidData(
+                f"The quarantined rows have values in {name!r}, which {table} no longer has. Add "
+                f"the column again, or let them go with fix={{{name!r}: 'NULL'}}."
+            )
+    return lost
+
+
+def _owner_text(table: TableName) -> str:
+    """`a__b.c` and `a.b__c` share a quarantine table, so each row says whose it is."""
+    return ".".join(table.folded)
+
+
+def _good(marked: str) -> str:
+    return f"(SELECT * EXCLUDE ({RULES}) FROM {marked} WHERE len({RULES}) = 0)"
+
+
+def _points_at_own_table(entry: Entry, table: TableName) -> bool:
+    rule = entry.record.rule
+    assert rule is not None
+    return rule.kind == "relationships" and compiling.other_table(rule, table) == table
+
+
+def _mark_orphans(
+    session: Session,
+    namespace: Namespace,
+    prepared: writing.Prepared,
+    entries: Sequence[Entry],
+    marked: str,
+) -> None:
+    """A row that is set aside is no parent, so its children follow it, and then theirs."""
+    table, good, parents = prepared.table, _good(marked), f"temp.main.{unique_name('parents')}"
+    for _ in range(_MAX_GENERATIONS):
+        goes = key_predicate(session, prepared.key, good) if prepared.key else prepared.replaces
+        session.execute(
+            f"CREATE OR REPLACE TEMP VIEW {parents} AS FROM {session.table(table)} "
+            f"WHERE ({goes or 'false'}) IS NOT TRUE UNION ALL FROM {good}"
+        )
+        n_marked = 0
+        for entry in entries:
+            if orphaned := _condition(session, namespace, prepared, entry, parents):
+                n_marked += session.value(
+                    f"UPDATE {marked} AS {identifier(table.name)} "
+                    f"SET {RULES} = list_append({RULES}, $1) "
+                    f"WHERE NOT list_contains({RULES}, $1) AND {orphaned}",
+                    [entry.name],
+                )
+        if not n_marked:
+            return
+
+
+def _condition(
+    session: Session,
+    namespace: Namespace,
+    prepared: writing.Prepared,
+    entry: Entry,
+    parents: str | None = None,
+) -> str | None:
+    """True for a row of the batch that breaks the rule. None if the rule does not bind."""
+    rule, table = entry.record.rule, prepared.table
+    assert rule is not None
+    select = f"SELECT {compiling.failing_condition(rule, table, parents)}"
+    broken = qualify(select, namespace, (table.schema, "main")).removeprefix("SELECT ")
+    # TRY lets a row that raises go on to the gate, which reports it. It takes no subquery.
+    for condition in (f"TRY({broken})", broken):
+        with suppress(duckdb.BinderException, duckdb.CatalogException):
+            source = f"{prepared.rows} AS {identifier(table.name)}"
+            describe(session, f"(FROM {source} WHERE {condition})")
+            return condition
+    return None

@@ -1,0 +1,1 @@
+"""Looking after a lake: upkeep, and restoring a table."""

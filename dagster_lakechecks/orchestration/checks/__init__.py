@@ -1,0 +1,1 @@
+"""The lake's checks as Dagster's asset checks."""

@@ -1,0 +1,188 @@
+"""The step of an asset's checks. It shows the gate's verdict, or else evaluates them afresh."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import dagster as dg
+
+from dagster_lakechecks.lake import Lake
+from dagster_lakechecks.model.errors import ConfigError, LakeNotFound
+from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.model.result import CheckResult, Report
+from dagster_lakechecks.orchestration import access, dagster_internals
+from dagster_lakechecks.orchestration.checks.evaluations import (
+    RESULTS_KEY,
+    SNAPSHOT_KEY,
+    decode_results,
+    evaluation,
+)
+from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY
+from dagster_lakechecks.orchestration.dagster_internals import Evaluation, Target
+from dagster_lakechecks.orchestration.resource import LakeResource, opened
+from dagster_lakechecks.orchestration.tables import AssetTable, plain
+
+_REPEATED = "Not evaluated, since it judges loads. The last result stands: "
+
+
+def run(
+    context: dg.AssetCheckExecutionContext,
+    resource: object,
+    table: AssetTable,
+    specs: Sequence[dg.AssetCheckSpec],
+) -> Iterator[Any]:
+    if not isinstance(resource, LakeResource):
+        raise ConfigError(
+            f"The checks of {table.name} were given a {type(resource).__name__} as their lake. "
+            "Give build_lake_checks the resource_key of the LakeResource."
+        )
+    with ExitStack() as stack:
+        step = _Step(context, resource, table, specs, stack)
+        evaluations = [found for key in step.partition_keys() for found in step.evaluate(key)]
+    yield from evaluations
+    # Downstream steps wait for these outputs, also of a check that has no result.
+    for spec in specs:
+        yield dg.Output(None, dagster_internals.output_name(spec))
+
+
+@dataclass
+class _Step:
+    context: dg.AssetCheckExecutionContext
+    resource: LakeResource
+    table: AssetTable
+    specs: Sequence[dg.AssetCheckSpec]
+    stack: ExitStack
+
+    def partition_keys(self) -> Sequence[str | None]:
+        if self.table.checks_by_partition and self._run_is_partitioned:
+            return list(self.context.partition_keys)
+        return [None]
+
+    def evaluate(self, partition: str | None) -> Iterator[Evaluation]:
+        made = [r for r in self._made_by_this_run if partition in (None, r.partition_key)]
+        record = made[-1] if made else self._latest_materialization(partition)
+        target = dagster_internals.target(record) if record else None
+        verdict = self._verdict(made[-1]) if made else None
+        judged = {fold(result.name): result for result in verdict or ()}
+        unjudged = [_view(spec) for spec in self.specs if fold(_view(spec)) not in judged]
+        fresh = self._afresh(unjudged, partition) if unjudged else Report()
+        found = {fold(result.name): result for result in fresh}
+        for spec in self.specs:
+            name = fold(_view(spec))
+            result = judged.get(name) or found.get(name)
+            if result is None:
+                self.context.log.warning(
+                    f"The lake no longer has the check {_view(spec)}, so it was not evaluated. "
+                    "Reload the definitions."
+                )
+            elif verdict is not None and name in judged:
+                yield evaluation(
+                    spec.key,
+                    result,
+                    context=self._about_load(result, partition),
+                    partition=partition,
+                    target=target,
+                    snapshot_id=verdict.snapshot_id,
+                )
+            elif result.status == "skipped":
+                yield from self._last_result(spec, partition, target)
+            else:
+                yield evaluation(
+                    spec.key,
+                    result,
+                    # What the gate let through in this run is not stopped afterwards.
+                    blocking=spec.blocking and result.action == "reject" and verdict is None,
+                    partition=partition,
+                    target=target,
+                    snapshot_id=fresh.snapshot_id,
+                )
+
+    @property
+    def _run_is_partitioned(self) -> bool:
+        return bool(self.context.has_partition_key or self.context.has_partition_key_range)
+
+    @property
+    def _key(self) -> dg.AssetKey:
+        return self.specs[0].asset_key
+
+    @cached_property
+    def _made_by_this_run(self) -> list[dg.EventLogRecord]:
+        context = self.context
+        return dagster_internals.materializations_of_run(
+            context.instance, context.run.run_id, self._key
+        )
+
+    @cached_property
+    def _lake(self) -> Lake | None:
+        try:
+            return self.stack.enter_context(opened(self.resource, only_to_read=True))
+        except LakeNotFound:
+            return None
+
+    def _verdict(self, record: dg.EventLogRecord) -> Report | None:
+        """What the gate found. None for a materialization that did not pass through it."""
+        metadata = record.asset_materialization.metadata if record.asset_materialization else {}
+        if (encoded := plain(metadata, RESULTS_KEY)) is not None:
+            return Report(tuple(decode_results(encoded)), plain(metadata, SNAPSHOT_KEY))
+        # The asset wrote for itself. A stamp does not tell which partition that was.
+        run = self.context.instance.get_run_record_by_id(self.context.run.run_id)
+        if self.table.partitions_def or not (run and run.start_time and self._lake):
+            return None
+        return access.stamped_report(self._lake, self.table.name, since=run.start_time)
+
+    def _latest_materialization(self, partition: str | None) -> dg.EventLogRecord | None:
+        keys = None if partition is None else [partition]
+        wanted = dg.AssetRecordsFilter(self._key, asset_partitions=keys)
+        return next(iter(self.context.instance.fetch_materializations(wanted, 1).records), None)
+
+    def _afresh(self, names: Sequence[str], partition: str | None) -> Report:
+        table = self.table
+        if self._lake is not None:
+            within = None if partition is None else table.slice([partition])
+            return access.run_checks(self._lake, names, table.declaration, within)
+        blank = CheckResult("", "errored", note=f"There is no lake yet. Load {table.name} first.")
+        return Report(
+            tuple(
+                replace(blank, name=_view(spec), severity=severity, action=action)
+                for spec in self.specs
+                for severity, action in [(spec.metadata["severity"], spec.metadata["action"])]
+            )
+        )
+
+    def _about_load(self, result: CheckResult, partition: str | None) -> str:
+        if result.ok:
+            return ""
+        fate = (
+            "The other rows were committed." if result.n_quarantined else "The load was committed."
+        )
+        if partition is not None and (count := len(self._made_by_this_run)) > 1:
+            return f"{fate} Its {count:,} partitions were judged together."
+        return fate
+
+    def _last_result(
+        self, spec: dg.AssetCheckSpec, partition: str | None, target: Target | None
+    ) -> Iterator[Evaluation]:
+        """A rule about loads keeps its colour until the next load."""
+        last = dagster_internals.last_evaluation(self.context.instance, spec.key, partition)
+        if last is None:
+            self.context.log.info(f"{_view(spec)} judges loads, and there has been none to judge.")
+            return
+        yield Evaluation(
+            asset_key=spec.asset_key,
+            check_name=spec.name,
+            passed=last.passed,
+            metadata={"status": "skipped"},
+            target_materialization_data=target,
+            severity=last.severity,
+            description=_REPEATED + (last.description or "").removeprefix(_REPEATED),
+            blocking=False,
+            partition=partition,
+        )
+
+
+def _view(spec: dg.AssetCheckSpec) -> str:
+    return str(plain(spec.metadata, VIEW_KEY))

@@ -1,0 +1,172 @@
+"""`build_lake_checks`: the lake's checks as Dagster asset checks."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import dagster as dg
+
+from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.rule import Check
+from dagster_lakechecks.model.typed import typed
+from dagster_lakechecks.orchestration import dagster_internals
+from dagster_lakechecks.orchestration.checks import check_step
+from dagster_lakechecks.orchestration.checks.listing import checks_in_force, read_stored_checks
+from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, dagster_names, digest
+from dagster_lakechecks.orchestration.checks.ordering import StepGraph
+from dagster_lakechecks.orchestration.resource import LakeResource, default_schema
+from dagster_lakechecks.orchestration.tables import TABLE_KEY, AssetTable
+
+Asset = dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset
+
+
+@typed
+def build_lake_checks(
+    lake: LakeResource, assets: Iterable[Asset], *, resource_key: str = "lake"
+) -> list[dg.AssetChecksDefinition]:
+    """Asset checks for the rules that these assets declare, and the catalog's views on them.
+
+    It reads the lake, and never creates or writes one. `resource_key` is where the definitions
+    hold `lake`.
+    """
+    if not isinstance(lake, LakeResource):
+        raise ConfigError(f"build_lake_checks takes a LakeResource, not {type(lake).__name__}.")
+    return build_from_stored(lake, assets, read_stored_checks(lake), resource_key=resource_key)
+
+
+def build_from_stored(
+    lake: LakeResource,
+    assets: Iterable[Asset],
+    stored: Sequence[Check],
+    *,
+    resource_key: str = "lake",
+) -> list[dg.AssetChecksDefinition]:
+    """Like `build_lake_checks`, from a list that was read earlier. It does not open the lake."""
+    listed = [assets] if isinstance(assets, Asset) else list(assets)
+    steps = [_specs(asset) for asset in listed]
+    tables = asset_tables(lake, listed)
+    placed = _place(checks_in_force(lake, stored, tables.values()), tables)
+    can_wait = cache(StepGraph(steps).try_waiting)
+    keys = {name: table.key for name, table in tables.items() if table.key}
+    stems = {name: dagster_internals.python_identifier(keys[name]) for name in placed}
+    taken = Counter(stems.values())
+    definitions = []
+    for name, checks in sorted(placed.items(), key=lambda item: item[0].folded):
+        key, spelled = keys[name], dagster_names([check.name for check in checks])
+        if not _can_have_checks(key):
+            raise ConfigError(
+                f"Dagster can't put checks on the asset {key.to_user_string()!r}. Spell its key "
+                "with letters, digits and _, as no word that Dagster reserves, and give it "
+                f"lake_table(table={name.name!r})."
+            )
+        specs = []
+        for check in checks:
+            others = [keys[read] for read in check.reads if read in keys and read != name]
+            deps = [other for other in others if _can_have_checks(other) and can_wait(key, other)]
+            specs.append(_spec(check, spelled[check.name], tables[name], key, deps))
+        unique = "" if taken[stems[name]] == 1 else f"_{digest(repr(key.path))}"
+        step = f"{stems[name]}{unique}_lake_checks"
+        definitions.append(_definition(step, tables[name], specs, resource_key))
+    return definitions
+
+
+def asset_tables(lake: LakeResource, assets: Iterable[Asset]) -> dict[TableName, AssetTable]:
+    listed = [assets] if isinstance(assets, Asset) else list(assets)
+    specs = [spec for asset in listed for spec in _specs(asset)]
+    written = {key for asset in listed for key in dagster_internals.written_keys(asset)}
+    return _tables(specs, written, default_schema(lake))
+
+
+def _can_have_checks(key: dg.AssetKey) -> bool:
+    """The key becomes the name of a step's input."""
+    name = dagster_internals.python_identifier(key)
+    return bool(re.fullmatch(r"\w+", name, re.ASCII)) and not dagster_internals.is_reserved(name)
+
+
+def _specs(asset: Asset) -> list[dg.AssetSpec]:
+    if not isinstance(asset, Asset):
+        raise ConfigError(
+            f"build_lake_checks takes assets and AssetSpecs, not {asset!r}. For a table that "
+            "Dagster does not write, give dg.AssetSpec('its_name')."
+        )
+    return [asset] if isinstance(asset, dg.AssetSpec) else dagster_internals.asset_specs(asset)
+
+
+def _tables(
+    specs: Sequence[dg.AssetSpec], written: set[dg.AssetKey], schema: str | None
+) -> dict[TableName, AssetTable]:
+    """Assets of other IO managers may be listed too, so one with a `lake_table` comes first."""
+    tables: dict[TableName, AssetTable] = {}
+    for spec in sorted(specs, key=lambda spec: TABLE_KEY not in spec.metadata):
+        table = replace(AssetTable.of_spec(spec, schema), external=spec.key not in written)
+        first = tables.setdefault(table.name, table)
+        if first.key and first.key != spec.key and TABLE_KEY in spec.metadata:
+            raise ConfigError(
+                f"The assets {first.key.to_user_string()} and {spec.key.to_user_string()} would "
+                f"both be the table {table.name}. Give one another schema= or table=."
+            )
+    return tables
+
+
+def _place(
+    checks: Iterable[Check], tables: Mapping[TableName, AssetTable]
+) -> dict[TableName, list[Check]]:
+    """Each check goes to its owner, or else to the first of the assets that it reads."""
+    placed, homeless = defaultdict(list), []
+    for check in checks:
+        if home := next((t for t in (check.owner, *check.reads) if t and t in tables), None):
+            placed[home].append(check)
+        else:
+            homeless.append(f"{check.name} (on {check.owner or 'no table'})")
+    if homeless:
+        more = f" and {len(homeless) - 10:,} more" if len(homeless) > 10 else ""
+        warnings.warn(
+            f"These checks read none of the assets given to build_lake_checks, so they are not "
+            f"shown with them: {', '.join(homeless[:10])}{more}. They still gate their tables. "
+            "List an AssetSpec for a table to show its checks.",
+            stacklevel=5,
+        )
+    return placed
+
+
+def _spec(
+    check: Check, name: str, table: AssetTable, key: dg.AssetKey, deps: Sequence[dg.AssetKey]
+) -> dg.AssetCheckSpec:
+    metadata = {
+        VIEW_KEY: check.name,
+        "kind": check.kind,
+        "severity": check.severity,
+        "action": check.action,
+        **{n: v for n, v in check.policy.to_json().items() if n not in ("severity", "action")},
+        **({"sql": check.sql} if check.sql else {}),
+    }
+    return dg.AssetCheckSpec(
+        name,
+        asset=key,
+        description=check.label,
+        additional_deps=deps,
+        blocking=check.action == "reject",
+        metadata=metadata,
+        partitions_def=table.partitions_def if table.checks_by_partition else None,
+    )
+
+
+def _definition(
+    name: str, table: AssetTable, specs: Sequence[dg.AssetCheckSpec], resource_key: str
+) -> dg.AssetChecksDefinition:
+    @dg.multi_asset_check(
+        name=name, specs=specs, can_subset=True, required_resource_keys={resource_key}
+    )
+    def checks(context) -> Iterator[Any]:  # type: ignore[no-untyped-def]
+        resource = getattr(context.resources, resource_key)
+        selected = [spec for spec in specs if spec.key in context.selected_asset_check_keys]
+        yield from check_step.run(context, resource, table, selected)
+
+    return checks

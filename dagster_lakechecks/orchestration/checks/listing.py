@@ -1,0 +1,83 @@
+"""The checks that Dagster is to show, as plain values that can be kept as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dagster_lakechecks.model.errors import LakeNotFound
+from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.policy import Policy
+from dagster_lakechecks.model.result import to_json
+from dagster_lakechecks.model.rule import Check, Rule
+from dagster_lakechecks.orchestration import access
+from dagster_lakechecks.orchestration.credentials import reveal
+from dagster_lakechecks.orchestration.resource import LakeResource, opened
+from dagster_lakechecks.orchestration.tables import AssetTable
+from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
+from dagster_lakechecks.rulebook.editing import declare
+from dagster_lakechecks.rulebook.records import Record
+from dagster_lakechecks.sql.namespace import Namespace
+from dagster_lakechecks.sql.reading import Reading
+
+
+def read_stored_checks(resource: LakeResource) -> list[Check]:
+    """What the catalog holds, and nothing where there is no lake yet. It writes nothing."""
+    try:
+        with opened(resource, only_to_read=True) as lake:
+            return access.stored_checks(lake)
+    except LakeNotFound:
+        return []
+
+
+def checks_in_force(
+    resource: LakeResource, stored: Sequence[Check], tables: Iterable[AssetTable]
+) -> list[Check]:
+    """The checks as they will be once each asset has been loaded. It does not open the lake."""
+    known = frozenset(table for check in stored for table in check.reads)
+    entries = {fold(check.name): _entry(check) for check in stored}
+    declarations = []
+    for declaration in (table.declaration for table in tables):
+        rules = {fold(rule.name_on(declaration.table)): rule for rule in declaration.rules}
+        records = [entries[name].record for name in rules if name in entries]
+        if [(r.owner, r.rule) for r in records] == [
+            (declaration.table, r) for r in declaration.rules
+        ]:
+            # Compiling is slow, and these are stored as declared. With no origin, they are kept.
+            for name, record in zip(rules, records, strict=True):
+                entries[name] = replace(entries[name], record=replace(record, origin=None))
+            declaration = replace(declaration, rules=())
+        declarations.append(declaration)
+    declared = declare(Rulebook(Namespace(reveal(resource.alias), known), entries), declarations)
+    return [entry.describe() for entry in with_severities(declared, reveal(resource.severities))]
+
+
+def checks_to_json(checks: Iterable[Check]) -> list[dict[str, Any]]:
+    return [to_json(check) for check in checks]
+
+
+def checks_from_json(encoded: Iterable[Mapping[str, Any]]) -> list[Check]:
+    return [
+        Check(
+            **{
+                **data,
+                "owner": data["owner"] and TableName.parse(data["owner"]),
+                "reads": tuple(map(TableName.parse, data["reads"])),
+                "gates": None
+                if data["gates"] is None
+                else tuple(map(TableName.parse, data["gates"])),
+                "policy": Policy(**data["policy"]),
+                "rule": data["rule"] and Rule.from_json(data["rule"]),
+            }
+        )
+        for data in encoded
+    ]
+
+
+def _entry(check: Check) -> Entry:
+    record = Record(
+        check.name, check.kind, check.policy, check.rule, check.owner, check.gates, check.origin
+    )
+    reading = Reading(tables=dict.fromkeys(check.reads))
+    return Entry(record, check.label, check.sql, reading, check.stored)

@@ -1,0 +1,1 @@
+"""The component for `dg` projects."""

@@ -1,0 +1,170 @@
+"""`LakeIOManager`: outputs go through the gate, and inputs come from the lake."""
+
+import weakref
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal
+
+import dagster as dg
+import duckdb
+
+from dagster_lakechecks.lake import Lake
+from dagster_lakechecks.model.errors import ConfigError, InvalidData
+from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.typed import require_type
+from dagster_lakechecks.model.validation import as_names, did_you_mean, require_known
+from dagster_lakechecks.orchestration import access, dagster_internals
+from dagster_lakechecks.orchestration.checks.evaluations import SNAPSHOT_KEY
+from dagster_lakechecks.orchestration.io import inputs, loads
+from dagster_lakechecks.orchestration.resource import (
+    LakeResource,
+    default_schema,
+    naming_bad_options,
+    opened,
+)
+from dagster_lakechecks.orchestration.tables import (
+    TABLE_KEY,
+    AssetTable,
+    options_of_one_load,
+    plain,
+    table_name,
+)
+from dagster_lakechecks.sql.quoting import identifiers
+
+_connection_of_step: weakref.WeakValueDictionary[Any, duckdb.DuckDBPyConnection] = (
+    weakref.WeakValueDictionary()
+)
+
+
+class LakeIOManager(dg.ConfigurableIOManager):
+    """Writes each asset to a lake in a transaction that checks itself."""
+
+    lake: dg.ResourceDependency[LakeResource]
+    default_input: Literal["arrow", "pandas", "polars", "duckdb"] = "arrow"
+    """What an input with no annotation is loaded as."""
+    pin_inputs: bool = False
+    """Read each input at the snapshot of its materialization, not at the lake's latest."""
+
+    def __init__(self, **options: Any) -> None:
+        if "schema" in options:
+            raise ConfigError("Set schema on the LakeResource, so that the checks find it too.")
+        require_known(options, type(self).model_fields, "LakeIOManager")
+        if not dagster_internals.is_resource(options.get("lake")):
+            raise ConfigError("LakeIOManager needs its lake. Give lake=LakeResource(…).")
+        with naming_bad_options("LakeIOManager"):
+            super().__init__(**options)
+
+    def handle_output(self, context: dg.OutputContext, obj: object) -> None:
+        step = dagster_internals.current_step()
+        table = self._table(context, context)
+        if obj is None:
+            raise InvalidData(
+                f"The output for {table.name} is None. Return its rows; or, if the asset writes "
+                "for itself, annotate it with `-> None`."
+            )
+        keys = context.asset_partition_keys if context.has_asset_partitions else None
+        identity = table.key.to_user_string() if table.key else _output_identity(context)
+        overrides = options_of_one_load(context.output_metadata)
+        output = loads.Output(table, obj, keys, identity, overrides)
+        with opened(self.lake) as lake:
+            commit = loads.load(lake, [output])
+            metadata = loads.materialization_metadata(lake, output, commit)
+        if step and table.key:
+            dagster_internals.set_data_version(step, table.key, loads.data_version(commit))
+        # Dagster's standard entries are the asset's to give; the others are the gate's word.
+        own = {name for name in context.output_metadata if name.startswith("dagster/")}
+        context.add_output_metadata({k: v for k, v in metadata.items() if k not in own})
+
+    def load_input(self, context: dg.InputContext) -> object:
+        table = self._table(context, context.upstream_output)
+        annotation = dagster_internals.annotation(context)
+        reader = (
+            inputs.DEFAULT_READERS[self.default_input]
+            if annotation is Any
+            else inputs.reader_for(annotation, table.name)
+        )
+        keys = context.asset_partition_keys if context.has_asset_partitions else None
+        metadata = context.definition_metadata or {}
+        pinned = self.pin_inputs if "pinned" not in metadata else plain(metadata, "pinned")
+        require_type("pinned", pinned, bool | None)
+        snapshot = _materialized_at(context, keys) if pinned and table.key and keys != [] else None
+        with opened(self.lake) as lake:
+            rows = access.find_rows(lake, table.name, table.slice(keys), snapshot)
+            if rows is None:
+                if keys == [] and reader in inputs.NOTHING:
+                    return inputs.NOTHING[reader]()
+                raise ConfigError(f"The lake has no table {table.name}. Materialize it first.")
+            select = _select(table.name, rows, plain(metadata, "columns"))
+            kept = access.borrow(lake)  # a lazy input is read after this block
+            query = inputs.InputQuery(
+                table.name, select, partial(_connect, kept), partial(_step_connection, kept)
+            )
+            with access.database(lake).translating_errors(f"read {table.name}"):
+                return reader(query)
+
+    def _table(
+        self, context: dg.InputContext | dg.OutputContext, output: dg.OutputContext | None
+    ) -> AssetTable:
+        metadata = (output.definition_metadata if output else None) or {}
+        schema = default_schema(self.lake)
+        if context.has_asset_key:
+            spec = dagster_internals.spec_of(context, metadata)
+            return self.lake._table(AssetTable.of_spec(spec, schema))
+        if output is None:
+            raise ConfigError("This input comes from no asset and no output, so it has no table.")
+        name = table_name([plain(metadata, "table") or output.name], metadata, schema)
+        return self.lake._table(AssetTable(name, None, plain(metadata, TABLE_KEY) or {}))
+
+
+def _output_identity(context: dg.OutputContext) -> str:
+    if dagster_internals.current_step() is None:
+        return ""
+    return ":".join(filter(None, (context.step_key, context.name, context.mapping_key)))
+
+
+def _select(table: TableName, rows: access.Rows, wanted: object) -> str:
+    names = {fold(column.name): column.name for column in rows.columns}
+    columns = as_names("columns", wanted) if wanted else ()
+    for name in columns:
+        if fold(name) not in names:
+            hint = did_you_mean(name, names.values()) or f" It has: {', '.join(names.values())}."
+            raise ConfigError(f"The input asks for a column {name!r} that {table} lacks.{hint}")
+    where = f" WHERE {rows.predicate}" if rows.predicate else ""
+    return f"SELECT {identifiers(columns) or '*'} FROM {rows.source}{where}"
+
+
+def _connect(lake: Lake) -> duckdb.DuckDBPyConnection:
+    """In UTC unless the lake's settings name a zone, so that every machine reads the same."""
+    connection = lake.connection()
+    if "timezone" not in map(str.lower, access.database(lake).config.settings):
+        connection.execute("SET SESSION TimeZone = 'UTC'")
+    return connection
+
+
+def _step_connection(lake: Lake) -> duckdb.DuckDBPyConnection:
+    step = dagster_internals.current_step()
+    config = access.database(lake).config
+    key = (id(step), step and step.run.run_id, config.target, repr(config), str(config))
+    if step is None or (connection := _connection_of_step.get(key)) is None:
+        connection = _connection_of_step[key] = _connect(lake)
+    return connection
+
+
+def _materialized_at(context: dg.InputContext, keys: Sequence[str] | None) -> int | None:
+    """The snapshot of this run's materialization, or else of the latest."""
+    instance, step = dagster_internals.input_instance(context), dagster_internals.current_step()
+    wanted = dg.AssetRecordsFilter(context.asset_key, asset_partitions=keys)
+    records = list(instance.fetch_materializations(wanted, limit=len(keys or [None])).records)
+    if step:
+        own = dagster_internals.materializations_of_run(
+            instance, step.run.run_id, context.asset_key
+        )
+        if own and set(keys or ()) <= {record.partition_key for record in own}:
+            records = own
+    events = [record.asset_materialization for record in records]
+    found = [plain(event.metadata, SNAPSHOT_KEY) for event in events if event]
+    if found and all(type(snapshot) is int for snapshot in found):
+        return int(max(found))
+    name = context.asset_key.to_user_string()
+    context.log.warning(f"No materialization of {name} names a snapshot, so the latest is read.")
+    return None

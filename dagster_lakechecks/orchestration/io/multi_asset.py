@@ -1,0 +1,67 @@
+"""Several assets of one step in one commit. An IO manager sees only one output at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from graphlib import TopologicalSorter
+from typing import Any
+
+import dagster as dg
+
+from dagster_lakechecks.lake import Lake
+from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.orchestration.io import loads
+from dagster_lakechecks.orchestration.tables import AssetTable, lake_table, options_of_one_load
+
+
+def write(
+    lake: Lake,
+    tables: Mapping[dg.AssetKey, AssetTable],
+    context: dg.AssetExecutionContext,
+    sources: Mapping[Any, object],
+    options: Mapping[str, Any],
+) -> list[dg.MaterializeResult[Any]]:
+    overrides = options_of_one_load(lake_table(**options))
+    specs = {spec.key: spec for spec in context.assets_def.specs}
+    given = {_key(name, context): source for name, source in sources.items()}
+    selected = [key for key in given if key in context.selected_asset_keys]
+    parents = {
+        key: [d.asset_key for d in specs[key].deps if d.asset_key != key] for key in selected
+    }
+    partitioned = context.has_partition_key or context.has_partition_key_range
+    outputs = {
+        key: loads.Output(
+            tables[key],
+            given[key],
+            context.partition_keys if partitioned and specs[key].partitions_def else None,
+            key.to_user_string(),
+            overrides,
+        )
+        for key in TopologicalSorter(parents).static_order()
+        if key in parents
+    }
+    if not outputs:
+        return []
+    commit = loads.load(lake, list(outputs.values()))
+    return [
+        dg.MaterializeResult(
+            asset_key=key,
+            metadata=loads.materialization_metadata(lake, output, commit),
+            data_version=dg.DataVersion(loads.data_version(commit)),
+        )
+        for key, output in outputs.items()
+    ]
+
+
+def _key(name: Any, context: dg.AssetExecutionContext) -> dg.AssetKey:
+    """A key, its path, "shop/orders", or the last part alone where that is enough."""
+    keys: list[dg.AssetKey] = list(context.assets_def.node_keys_by_output_name.values())
+    if isinstance(name, str):
+        found = [key for key in keys if name == key.to_user_string()]
+        found = found or [key for key in keys if name == key.path[-1]]
+    else:
+        found = [key for key in keys if list(key.path) == list(getattr(name, "path", name))]
+    if len(found) != 1:
+        known = ", ".join(sorted(key.to_user_string() for key in keys))
+        raise ConfigError(f"{name!r} does not name one asset of this step. Its assets: {known}.")
+    return found[0]

@@ -1,0 +1,1 @@
+"""The sensor on other clients' commits."""

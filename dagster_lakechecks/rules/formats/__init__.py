@@ -1,0 +1,1 @@
+"""Reading rules from files and from plain data."""

@@ -1,0 +1,92 @@
+"""Views whose count is a sum over independent parts of their tables. See docs/performance.md."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.sql import syntax, trees
+from dagster_lakechecks.sql.syntax import Node
+
+SOURCE, CHILD, PARENT = "_lakechecks_source", "_lakechecks_child", "_lakechecks_parent"
+"""The CTEs that the SQL of a shape reads."""
+
+ColumnsOf = Callable[[Node], set[str]]
+"""The folded column names of a table reference."""
+
+
+def with_ctes(select: str, **ctes: str) -> str:
+    named = ", ".join(f"{name} AS NOT MATERIALIZED ({query})" for name, query in ctes.items())
+    return f"WITH {named} FROM ({select})"
+
+
+@dataclass(frozen=True)
+class Side:
+    """A table reference that is linear in one table, and a key on its rows."""
+
+    table: TableName
+    source: Node
+    keys: tuple[Node, ...]
+    where: Node | None = None
+    """Rows for which this does not hold take no part."""
+
+    def rows(self, state: str, condition: str = "true", join: str = "") -> str:
+        """A SELECT of the source's rows, if the table holds those of the SELECT `state`."""
+        everything = self._select(syntax.parse("SELECT *")["select_list"], None)
+        return with_ctes(f"{everything} {join} WHERE {condition}", **{SOURCE: state})
+
+    def keys_of(self, state: str, expressions: Sequence[Node] | None = None) -> str:
+        """A SELECT of the keys of those rows, as `k0`, `k1`, …"""
+        named = [{**key, "alias": f"k{i}"} for i, key in enumerate(expressions or self.keys)]
+        return with_ctes(self._select(named, self.where), **{SOURCE: state})
+
+    def key_sql(self) -> list[str]:
+        return [syntax.render_expression(key) for key in self.keys]
+
+    def _select(self, columns: list[Node], where: Node | None) -> str:
+        query = syntax.select(columns, self.source, where)
+        return syntax.render(trees.with_tables_as(query, {self.table: SOURCE}))
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Each key's rows give their failures regardless of other keys: GROUP BY, or a window."""
+
+    sql: str
+    """The view, over CHILD."""
+    side: Side
+    only_repeats: bool
+    """The view asks only whether exactly this key has more than some number of rows, 1 or more.
+
+    So distinct keys prove it empty, a key can't begin to fail without gaining rows, and nothing
+    that it shows, nor the order of the rows, can change its count.
+    """
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Each child row gives its failures from the parent rows with its key alone."""
+
+    sql: str
+    """The view, over CHILD and PARENT."""
+    child: Side
+    parent: Side
+    anti: bool
+    """Only a child row with no match fails, so a new parent row never brings a failure."""
+    by_key_alone: bool
+    """Any parent row with the key is a match."""
+
+
+def sole_table(source: Node) -> TableName | None:
+    tables = trees.tables_in(source)
+    if source["type"] == "JOIN" or len(tables) != 1:
+        return None
+    return next((table for table in tables if trees.is_linear_source(source, table)), None)
+
+
+def over_ctes(tree: Node, *sources: tuple[Node, str]) -> str:
+    def change(node: Node) -> Node | None:
+        return next((trees.stand_in(node, cte) for source, cte in sources if node is source), None)
+
+    return syntax.render(syntax.rewrite(tree, change))

@@ -1,0 +1,211 @@
+"""SQL as DuckDB's own parser reads it: syntax trees in its JSON form."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import cache, lru_cache
+from typing import Any
+
+import duckdb
+
+from dagster_lakechecks.model.errors import InvalidRule
+from dagster_lakechecks.model.limits import MAX_RULE_CHARACTERS, MAX_RULE_DEPTH
+from dagster_lakechecks.sql.quoting import literal
+
+Node = dict[str, Any]
+"""A query, a table reference or an expression. Trees are shared, so never change one in place."""
+
+_CACHE_SIZE = 16384
+_trees: dict[str, Node] = {}
+_one_at_a_time = threading.Lock()
+
+
+@cache
+def _parser(pid: int) -> duckdb.DuckDBPyConnection:
+    """One per process, since a connection does not survive a fork."""
+    return duckdb.connect(config={"threads": 1})
+
+
+def ask_duckdb(sql: str, *parameters: str) -> list[tuple[Any, ...]]:
+    """Run a query that needs no lake."""
+    with _one_at_a_time:
+        return _parser(os.getpid()).execute(sql, parameters).fetchall()
+
+
+def statements(sql: str) -> list[duckdb.Statement]:
+    with _one_at_a_time:
+        return _parser(os.getpid()).extract_statements(sql)
+
+
+def parse(select: str) -> Node:
+    """The tree of one SELECT."""
+    return _trees.get(select) or _remember(select, None)
+
+
+def parse_ahead(selects: Iterable[str]) -> None:
+    """Parse many in one query, which is several times faster. Errors wait for `parse`."""
+    new = [s for s in dict.fromkeys(selects) if s not in _trees and len(s) <= MAX_RULE_CHARACTERS]
+    with suppress(duckdb.Error):
+        for select, text in zip(new, _serialize(new) if new else (), strict=True):
+            with suppress(InvalidRule):
+                _remember(select, text)
+
+
+def _serialize(selects: list[str]) -> list[str]:
+    # Binding a parameter would make DuckDB import pandas, which takes longer than all the rest.
+    listed = ", ".join(map(literal, selects))
+    return [text for (text,) in ask_duckdb(f"SELECT json_serialize_sql(unnest([{listed}]))")]
+
+
+def _remember(select: str, text: str | None) -> Node:
+    if len(select) > MAX_RULE_CHARACTERS:
+        raise InvalidRule(
+            f"The SQL has {len(select):,} characters, and the limit is {MAX_RULE_CHARACTERS:,}. "
+            "Keep long lists of values in a table."
+        )
+    too_deep = InvalidRule(f"The SQL nests more than {MAX_RULE_DEPTH} levels deep. Split it up.")
+    try:
+        document = json.loads(text or _serialize([select])[0], object_hook=_without_location)
+    except RecursionError:
+        raise too_deep from None
+    except (duckdb.Error, ValueError) as error:
+        raise InvalidRule(f"DuckDB can't read the SQL: {error}") from None
+    if document["error"]:
+        cause = document["error_message"]
+        if "Only SELECT" in cause:
+            cause = "it is not a SELECT"
+        raise InvalidRule(f"DuckDB can't read the SQL {_short(select)}: {cause}.")
+    if len(document["statements"]) != 1:
+        raise InvalidRule(f"The SQL {_short(select)} must be exactly one SELECT.")
+    tree: Node = document["statements"][0]["node"]
+    if depth(tree) > MAX_RULE_DEPTH:
+        raise too_deep
+    if len(_trees) >= _CACHE_SIZE:
+        _trees.clear()
+    _trees[select] = tree
+    return tree
+
+
+def parse_expression(expression: str) -> Node:
+    """The tree of one expression. The line break ends a trailing comment."""
+    bare, tree = parse("SELECT 1"), parse(f"SELECT {expression}\n")
+    parse(f"SELECT ({expression}\n)")
+    if (
+        len(tree.get("select_list", ())) != 1
+        or {**tree, "select_list": bare["select_list"]} != bare
+    ):
+        raise InvalidRule(f"{_short(expression)} must be one SQL expression, such as 'amount > 0'.")
+    node: Node = tree["select_list"][0]
+    return node
+
+
+def render(query: Node) -> str:
+    return _render(json.dumps({"error": False, "statements": [{"node": query}]}))
+
+
+@lru_cache(maxsize=4096)
+def _render(document: str) -> str:
+    try:
+        return str(ask_duckdb("SELECT json_deserialize_sql(?::JSON)", document)[0][0])
+    except duckdb.Error as error:
+        raise InvalidRule(f"DuckDB can't write the SQL back: {error}") from None
+
+
+def render_expression(expression: Node) -> str:
+    return render(select([{**expression, "alias": ""}])).removeprefix("SELECT ")
+
+
+def select(columns: list[Node], source: Node | None = None, where: Node | None = None) -> Node:
+    bare = parse("SELECT 1")
+    source = source or bare["from_table"]
+    return {**bare, "select_list": columns, "from_table": source, "where_clause": where}
+
+
+def subquery(query: Node, alias: str, column_aliases: list[str]) -> Node:
+    """A table reference to a query."""
+    bare = parse("FROM (SELECT 1)")["from_table"]
+    return {
+        **bare,
+        "subquery": {"node": query},
+        "alias": alias,
+        "column_name_alias": column_aliases,
+    }
+
+
+def walk(tree: Any, stop: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+    """Every node in a tree. It gives, but does not enter, those for which `stop` is true."""
+    pending = [tree]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, list):
+            pending.extend(reversed(item))
+        elif isinstance(item, dict):
+            yield item
+            if not (stop and stop(item)):
+                pending.extend(reversed(item.values()))
+
+
+def rewrite(tree: Any, change: Callable[[Node], Node | None]) -> Any:
+    """A copy in which each node that `change` gives a replacement for is replaced, top down."""
+    if isinstance(tree, list):
+        return [rewrite(item, change) for item in tree]
+    if not isinstance(tree, dict):
+        return tree
+    return change(tree) or {key: rewrite(item, change) for key, item in tree.items()}
+
+
+def canonical(tree: Any) -> Any:
+    """A copy that stays the same however often the SQL is written out and parsed again.
+
+    Each such round shuffles the lists of a `*`, and puts one more SELECT around a VALUES.
+    """
+    if isinstance(tree, list):
+        return list(map(canonical, tree))
+    if not isinstance(tree, dict):
+        return tree
+    node = {key: canonical(item) for key, item in tree.items()}
+    if node.get("class") == "STAR":
+        for key in ("exclude_list", "qualified_exclude_list", "replace_list", "rename_list"):
+            node[key] = sorted(node[key], key=lambda item: json.dumps(item, sort_keys=True))
+    if node.get("type") == "SUBQUERY" and node["alias"] == "valueslist":
+        query = node["subquery"]["node"]
+        inner = query.get("from_table") or {}
+        is_bare = not (node.get("sample") or node.get("column_name_alias"))
+        if inner.get("type") == "EXPRESSION_LIST" and is_bare:
+            return inner if query == select(parse("SELECT *")["select_list"], inner) else node
+    return node
+
+
+def tokens(sql: str) -> list[str]:
+    """The text of each token. A comment stays attached to the token before it."""
+    data = sql.encode()
+    starts = [start for start, _ in duckdb.tokenize(sql)]
+    return [data[a:b].decode() for a, b in zip(starts, [*starts[1:], len(data)], strict=False)]
+
+
+def _without_location(node: Node) -> Node:
+    node.pop("query_location", None)
+    return node
+
+
+def depth(tree: Node) -> int:
+    levels, level = 0, [tree]
+    while level:
+        levels += 1
+        level = [
+            child
+            for node in level
+            for item in node.values()
+            for child in (item if isinstance(item, list) else (item,))
+            if isinstance(child, dict)
+        ]
+    return levels
+
+
+def _short(sql: str) -> str:
+    text = " ".join(sql.split())
+    return repr(text if len(text) <= 120 else f"{text[:120]}…")

@@ -1,0 +1,1 @@
+"""Rules that are proposed, and not applied."""
