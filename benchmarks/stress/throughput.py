@@ -19,7 +19,7 @@ _LOCKING = {
     "dagster_lakechecks.catalog.postgres_lock.PostgresLock._release": None,
     "dagster_lakechecks.catalog.postgres_lock.PostgresLock.confirm": None,
     "dagster_lakechecks.catalog.committing.require_undisturbed": None,
-    "dagster_lakechecks.gate.loading._claim": None,
+    "dagster_lakechecks.gate.gate.claim_for": None,
 }
 """All that keeps writers apart, and what stands in for each part where there is no lock."""
 

@@ -1,7 +1,5 @@
 """The table `_lakechecks.snapshots`: the commits that upkeep has expired, with their stamps."""
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,8 +24,7 @@ def archived_snapshots(database: Database) -> list[Snapshot]:
     if not rows:
         return []
     # They are archived first and expired afterwards, so a crash leaves some in both places.
-    live = database.native_metadata("SELECT snapshot_id FROM {schema}ducklake_snapshot")
-    live_ids = {int(id_) for (id_,) in live}
+    live_ids = database.metadata.snapshot_ids()
     return [
         Snapshot(id_, datetime.fromtimestamp(time / 1e6, UTC), *map(json.loads(record).get, _TEXTS))
         for id_, time, record in sorted(rows)
@@ -47,7 +44,10 @@ def store(session: Session, snapshots: Sequence[Snapshot]) -> None:
 
     Their text is anyone's, so it goes into JSON that DuckLake finds no placeholder in.
     """
-    table, rows, names = session.table(ARCHIVE_TABLE), unique_name("expired"), _names(session)
+    table, rows = session.table(ARCHIVE_TABLE), unique_name("expired")
+    names: dict[int, dict[tuple[str, ...], None]] = defaultdict(dict)
+    for naming in session.database.metadata.namings():
+        names[naming.table_id][tuple(naming.name.to_json())] = None
     records = [
         {
             **{name: getattr(snapshot, name) for name in _TEXTS},
@@ -80,14 +80,3 @@ def _read(database: Database, query: str) -> list[Row]:
         if ARCHIVE_TABLE not in list_tables(session):
             return []
         return session.execute(query.format(archive=session.table(ARCHIVE_TABLE)))
-
-
-def _names(session: Session) -> dict[int, list[list[str]]]:
-    """Every name that each table id has had."""
-    names = defaultdict(list)
-    for id_, *name in session.database.native_metadata(
-        "SELECT DISTINCT table_id, schema_name, table_name FROM {schema}ducklake_table "
-        "JOIN {schema}ducklake_schema USING (schema_id)"
-    ):
-        names[int(id_)].append(name)
-    return names

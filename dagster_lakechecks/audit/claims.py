@@ -1,7 +1,5 @@
 """What a stamp can't truthfully say, whatever the data holds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from dagster_lakechecks.audit.history import claimed_failures

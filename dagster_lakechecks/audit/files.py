@@ -1,11 +1,8 @@
 """Comparing a table's files with what the catalog says of them."""
 
-from __future__ import annotations
-
-from pathlib import Path
-
 import duckdb
 
+from dagster_lakechecks.catalog import paths
 from dagster_lakechecks.catalog.database import Database, Session
 from dagster_lakechecks.model.names import TableName
 
@@ -31,15 +28,9 @@ class Files:
 
     def _fault(self, path: str, expected: int) -> str | None:
         try:
-            size = self._size(path)
+            size = paths.size(self._database.cursor(), path)
         except (OSError, duckdb.Error) as error:
             return f"{path} can't be read ({self._database.explain(error)})"
         if size is None:
             return f"{path} is lost"
         return None if size == expected else f"{path} has {size:,} bytes, and had {expected:,}"
-
-    def _size(self, path: str) -> int | None:
-        if "://" not in path:
-            return Path(path).stat().st_size if Path(path).exists() else None
-        found = self._database.metadata("SELECT size FROM read_blob(?)", [path])
-        return int(found[0][0]) if found else None

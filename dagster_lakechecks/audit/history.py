@@ -1,7 +1,5 @@
 """The commits of a lake or of one table, and what the gate said of each."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,15 +8,15 @@ from typing import Any
 
 from dagster_lakechecks.audit.archive import ARCHIVE_TABLE, archived_table_ids
 from dagster_lakechecks.audit.timeline import Timeline
-from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.catalog.tables import list_tables
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, INTERNAL_SCHEMA, TableName
 from dagster_lakechecks.model.result import TableWrite
 from dagster_lakechecks.model.stamp import Stamp, dumps
-from dagster_lakechecks.rulebook.book import read_check, read_namespace
+from dagster_lakechecks.rulebook.book import read_check
 from dagster_lakechecks.rulebook.records import RULES_TABLE
-from dagster_lakechecks.sql.quoting import identifier, literal
+from dagster_lakechecks.rulebook.shelf import read_namespace
 
 
 @dataclass(frozen=True)
@@ -48,26 +46,26 @@ class HistoryEntry:
     """Its data is gone, and this entry is from upkeep's archive."""
 
 
-def history(database: Database, table: TableName | None, limit: int | None) -> list[HistoryEntry]:
+def history(gate: Gate, table: TableName | None, limit: int | None) -> list[HistoryEntry]:
     """Newest first."""
-    timeline = Timeline(database)
+    timeline = Timeline(gate.database)
     entries: list[HistoryEntry] = []
-    for commit in reversed(commits_of(database, timeline, table)):
+    for commit in reversed(commits_of(gate, timeline, table)):
         if len(entries) == limit:
             break
         entries.append(describe_commit(timeline, commit))
     return entries
 
 
-def commits_of(database: Database, timeline: Timeline, table: TableName | None) -> list[Snapshot]:
+def commits_of(gate: Gate, timeline: Timeline, table: TableName | None) -> list[Snapshot]:
     """The commits that changed a table or its checks, or that checked it. Oldest first."""
     if table is None:
         return [commit for commit in timeline.commits.values() if commit.id]  # 0 is the empty lake
     timeline.require_table(table)
     ids = timeline.ids_of([table])
     if len(timeline.commits) > len(timeline.live):
-        ids |= archived_table_ids(database, table)
-    edits = set(_check_edits(database, timeline, table))
+        ids |= archived_table_ids(gate.database, table)
+    edits = set(_check_edits(gate, timeline, table))
     spelled = dumps(table.name).lower()
 
     def concerns(commit: Snapshot) -> bool:
@@ -153,21 +151,15 @@ def _document(commit: Snapshot) -> Mapping[str, Any]:
     return document if isinstance(document, dict) else {}
 
 
-def _check_edits(database: Database, timeline: Timeline, table: TableName) -> Iterator[int]:
+def _check_edits(gate: Gate, timeline: Timeline, table: TableName) -> Iterator[int]:
     """The commits that made or dropped a check over the table, and whose stamps don't say so."""
-    rows = database.native_metadata(
-        "SELECT v.sql, v.begin_snapshot, v.end_snapshot FROM {schema}ducklake_view v "
-        "JOIN {schema}ducklake_schema s USING (schema_id) "
-        f"WHERE lower(schema_name) = {literal(CHECKS_SCHEMA)}"
-    )
     namespace = None
-    for sql, begin, end in rows:
-        made = timeline.commits.get(int(begin))
-        ids = ([made.id] if made and not made.stamp else []) + ([] if end is None else [int(end)])
+    for sql, begin, end in gate.database.metadata.view_versions(CHECKS_SCHEMA):
+        made = timeline.commits.get(begin)
+        ids = ([made.id] if made and not made.stamp else []) + ([] if end is None else [end])
         if ids and namespace is None:
-            with database.session() as session:
-                namespace = read_namespace(session, session.begin(), list_tables(session))
-        if ids and namespace:
-            select = sql.replace("{DUCKLAKE_CATALOG}", identifier(database.alias))
-            if table in read_check(select, namespace).tables:
-                yield from ids
+            with gate.database.session() as session:
+                base = session.begin()
+                namespace = read_namespace(session, base, list_tables(session), gate.shelf.memo)
+        if ids and namespace and table in read_check(sql, namespace).tables:
+            yield from ids

@@ -4,20 +4,19 @@ A check can fail, pass and fail again, so bisection could land on the wrong one.
 back instead, and stops only at commits that changed the check or something that it reads.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
+from functools import partial
 
 from dagster_lakechecks.audit.history import HistoryEntry, describe_commit
-from dagster_lakechecks.audit.past import Past, RulesOf, carried_back, why_unrepeatable
+from dagster_lakechecks.audit.past import Past, RulesOf, carried_back
 from dagster_lakechecks.audit.rule_history import may_change
 from dagster_lakechecks.audit.timeline import Progress, Timeline
-from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Snapshot
-from dagster_lakechecks.checking import inspection
+from dagster_lakechecks.checking.scans import Scans
+from dagster_lakechecks.checking.stamps import stamped_result
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import fold
-from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.result import CheckResult
 from dagster_lakechecks.rulebook.book import Entry
 
@@ -36,22 +35,10 @@ class Onset:
     note: str | None = None
 
 
-def first_failure(
-    database: Database,
-    gate: GateOptions,
-    name: str,
-    snapshot_id: int | None,
-    rules: RulesOf,
-    progress: Progress,
-) -> Onset | None:
-    return _Search(database, gate, name, rules).back_from(snapshot_id, progress)
-
-
-class _Search:
-    def __init__(self, database: Database, gate: GateOptions, name: str, rules: RulesOf) -> None:
-        self._timeline = Timeline(database)
-        self._past = Past(database, self._timeline)
-        self._gate, self._name = gate, name
+class Search:
+    def __init__(self, gate: Gate, name: str, rules: RulesOf) -> None:
+        self._timeline, self._name = Timeline(gate.database), name
+        self._past = Past(gate, self._timeline)
         self._today = self._past.book(self._timeline.latest)[name] if rules == "today" else None
 
     def back_from(self, snapshot_id: int | None, progress: Progress) -> Onset | None:
@@ -62,9 +49,9 @@ class _Search:
         result = self._run(entry, at)
         if result.ok:
             return None
-        with self._past.at(at).session() as session:
-            # A view that no longer binds fails the same way on any day.
-            unrepeatable = None if result.status == "errored" else why_unrepeatable(session, entry)
+        with self._past.at(at).database.session() as session:
+            binds = result.status != "errored"  # else it fails the same way on any day
+            unrepeatable = Scans(session).why_unrepeatable(entry) if binds else None
 
         def onset(commit: Snapshot, doubt: str | None = None) -> Onset:
             return Onset(result, describe_commit(self._timeline, commit), doubt is None, doubt)
@@ -95,14 +82,14 @@ class _Search:
         return onset(oldest, f"{_EXPIRED}, so it began before this commit.")
 
     def _last_change(self, entry: Entry, at: int) -> Snapshot | None:
-        timeline, reading = self._timeline, entry.reading
+        return next((c for c in self._timeline.back_from(at) if self._touches(entry, c)), None)
+
+    def _touches(self, entry: Entry, commit: Snapshot) -> bool:
+        reading = entry.reading
         names = {*reading.tables} if self._today else {entry.view, *reading.lookups}
-        for commit in timeline.back_from(at):
-            if reading.opaque or timeline.touches(commit, names):
-                return commit
-            if not self._today and may_change(timeline, commit, entry):
-                return commit
-        return None
+        if reading.opaque or self._timeline.touches(commit, names):
+            return True
+        return not self._today and may_change(self._timeline, commit, entry)
 
     def _entry_before(self, commit: Snapshot, entry: Entry) -> Entry | None:
         if self._today or commit.id - 1 not in self._timeline.live:
@@ -118,21 +105,15 @@ class _Search:
 
     def _stamped(self, entry: Entry, at: int) -> str | None:
         """The check's status on the whole table at a snapshot, if a stamp still tells it."""
-        commit = self._last_change(entry, at)
-        if commit is None or commit.stamp is None or commit.stamp.base_snapshot != commit.id - 1:
+        commits, policy = self._timeline.back_from(at), entry.record.policy
+        result = stamped_result(entry, commits, partial(self._touches, entry))
+        if isinstance(result, str) or (policy.has_tolerance and result.scope != "table"):
             return None
-        result, policy = commit.stamp.report.get(entry.name), entry.record.policy
-        if result is None or result.fingerprint != entry.reading.fingerprint:
-            return None
-        if result.n_fail is None or (policy.has_tolerance and result.scope != "table"):
-            return None
-        within = policy.level(result.n_fail, result.n_checked or 0) == "within"
+        within = policy.level(result.n_fail or 0, result.n_checked or 0) == "within"
         return "passed" if within else "failed"
 
     def _run(self, entry: Entry, at: int) -> CheckResult:
-        (result,) = inspection.run_checks(
-            self._past.at(at),
-            self._gate,
-            lambda book: carried_back([entry], book.namespace) if self._today else [entry],
+        (result,) = self._past.at(at).run_checks(
+            lambda book: carried_back([entry], book.namespace) if self._today else [entry]
         )
         return result

@@ -1,7 +1,5 @@
 """Reading a snapshot's files and counting its checks again, with no short cut."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import cache
@@ -12,17 +10,17 @@ import duckdb
 from dagster_lakechecks.audit import claims
 from dagster_lakechecks.audit.files import Files
 from dagster_lakechecks.audit.findings import Finding, Verdict
-from dagster_lakechecks.audit.past import Past, why_unrepeatable
+from dagster_lakechecks.audit.past import Past
 from dagster_lakechecks.audit.timeline import Timeline
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.deletion_vectors import WHY_UNRELIABLE, unreliable_tables
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.checking.digest import DIGEST_PREFIX, table_digest
+from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.result import CheckResult
 from dagster_lakechecks.model.stamp import Stamp
 from dagster_lakechecks.rulebook.book import Entry
-from dagster_lakechecks.sql.trees import depends_on_row_order
 
 T = TypeVar("T")
 
@@ -39,7 +37,7 @@ class Recount:
     def __init__(self, past: Past, files: Files, snapshot_id: int) -> None:
         self._past, self._files, self._id = past, files, snapshot_id
         # Attaching here makes a catalog that can't be reached an error, and no finding.
-        database = past.at(snapshot_id)
+        database = past.at(snapshot_id).database
         self._explain, self._engine = database.explain, database.engine
         self._damaged: set[TableName] = set()
         self._count = cache(self._count_rows)
@@ -101,7 +99,7 @@ class Recount:
         if other_rule and not other_engine:
             return said("differs", "The stamp is of another rule than the one that was in force.")
         try:
-            if why := self._ask(lambda session: why_unrepeatable(session, entry)):
+            if why := self._ask(lambda session: Scans(session).why_unrepeatable(entry)):
                 return said("unverifiable", f"It can't be counted as it was then: {why}.")
             finding = replace(finding, counted=self._count(entry.view))
             whole = result.scope == "table" and result.n_checked is not None
@@ -110,7 +108,7 @@ class Recount:
             return said("damaged", f"It can't be counted again: {error}")
         if finding.counted != result.n_fail:
             counts = f"{result.n_fail:,} failing rows, and the view returns {finding.counted:,}"
-            if depends_on_row_order(entry.reading.tree):
+            if entry.reading.order_hazards[0]:
                 return said("unverifiable", f"The stamp says {counts}, but row order can do that.")
             note = f"The stamp says {counts}.{other_engine}"
             return self._differs(finding, entry.reading.tables, note)

@@ -1,15 +1,13 @@
 """The versions of one check."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
 from dagster_lakechecks.audit.past import Past
 from dagster_lakechecks.audit.timeline import Progress, Timeline
-from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Snapshot
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.rule import Check
@@ -34,10 +32,10 @@ class RuleVersion:
     gated: bool | None = None
 
 
-def rule_history(database: Database, name: str, progress: Progress) -> list[RuleVersion]:
+def rule_history(gate: Gate, name: str, progress: Progress) -> list[RuleVersion]:
     """Oldest first."""
-    timeline = Timeline(database)
-    past = Past(database, timeline)
+    timeline = Timeline(gate.database)
+    past = Past(gate, timeline)
     moments = [
         id_
         for id_, commit in timeline.commits.items()

@@ -1,16 +1,13 @@
 """Every commit that is still known, with the names that its tables had."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 from dagster_lakechecks.audit.archive import archived_snapshots
-from dagster_lakechecks.catalog import snapshots
 from dagster_lakechecks.catalog.database import Database
+from dagster_lakechecks.catalog.metadata import Naming
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName
@@ -25,31 +22,18 @@ def quietly(done: int, total: int) -> None:
     """The `Progress` that shows nothing."""
 
 
-@dataclass(frozen=True)
-class Naming:
-    """The snapshots during which a table had one name. A table keeps its id when it is renamed."""
-
-    table_id: int
-    name: TableName
-    begin: int
-    end: int | None
-
-    def holds_at(self, snapshot_id: int) -> bool:
-        return self.begin <= snapshot_id and (self.end is None or snapshot_id < self.end)
-
-
 class Timeline:
     """The lake's snapshots, and the expired ones that upkeep archived, as of its making."""
 
     def __init__(self, database: Database, *, with_archive: bool = True) -> None:
-        live = snapshots.read_snapshots(database)
+        live = database.metadata.snapshots()
         self.live = frozenset(snapshot.id for snapshot in live)
         self.latest = live[-1].id
         archived = archived_snapshots(database) if with_archive else []
         known = {snapshot.id: snapshot for snapshot in (*archived, *live)}
         self.commits = {id_: known[id_] for id_ in sorted(known) if id_ <= self.latest}
         """By id, oldest first."""
-        self._namings = _read_namings(database)
+        self._namings = database.metadata.namings()
         self._by_id: dict[int, list[Naming]] = defaultdict(list)
         for naming in self._namings:
             self._by_id[naming.table_id].append(naming)
@@ -119,14 +103,3 @@ class Timeline:
             if naming.end is not None:
                 names[naming.end].append(naming.name)
         return dict(names)
-
-
-def _read_namings(database: Database) -> list[Naming]:
-    rows = database.native_metadata(
-        "SELECT table_id, schema_name, table_name, t.begin_snapshot, t.end_snapshot "
-        "FROM {schema}ducklake_table t JOIN {schema}ducklake_schema s USING (schema_id)"
-    )
-    return [
-        Naming(int(id_), TableName(schema, name), int(begin), None if end is None else int(end))
-        for id_, schema, name, begin, end in rows
-    ]

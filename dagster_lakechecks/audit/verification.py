@@ -1,7 +1,5 @@
 """Going through the lake's commits, and holding each stamp to account."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import duckdb
@@ -14,18 +12,17 @@ from dagster_lakechecks.audit.history import commits_of, outcome_of
 from dagster_lakechecks.audit.past import Past
 from dagster_lakechecks.audit.recount import Recount
 from dagster_lakechecks.audit.timeline import Progress, Timeline
-from dagster_lakechecks.catalog import bounds, snapshots
+from dagster_lakechecks.catalog import bounds
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Snapshot
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.errors import LakeChecksError
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.stamp import Stamp
 
 
-def verify(
-    database: Database, table: TableName | None, since: int, progress: Progress
-) -> Verification:
-    findings = []
+def verify(gate: Gate, table: TableName | None, since: int, progress: Progress) -> Verification:
+    database, findings = gate.database, []
     try:
         timeline = Timeline(database)
     except LakeChecksError as error:
@@ -33,17 +30,17 @@ def verify(
         note = str(error)
         findings.append(Finding(timeline.latest, "damaged", "files", str(ARCHIVE_TABLE), note))
     if since > timeline.latest:
-        snapshots.read_snapshot(database, since)  # raises, where an empty result would pass
+        database.metadata.snapshot(since)  # raises, where an empty result would pass
     findings += _gaps(timeline, since)
-    commits = [commit for commit in commits_of(database, timeline, table) if commit.id >= since]
-    past, files = Past(database, timeline), Files(database)
+    commits = [commit for commit in commits_of(gate, timeline, table) if commit.id >= since]
+    past, files = Past(gate, timeline), Files(database)
     try:
         for done, commit in enumerate(commits):
             progress(done, len(commits))
             findings += _of_commit(timeline, past, files, commit)
         # Today's files may all have come from commits that are ungated or have expired.
         reported = {finding.subject for finding in findings if finding.about == "files"}
-        today = snapshots.table_ids(database, timeline.latest)
+        today = database.metadata.table_ids(timeline.latest)
         unseen = {name for name in today if table in (None, name) and str(name) not in reported}
         findings += Recount(past, files, timeline.latest).of_files(unseen)
         # A file that is lost, or was swapped, has been reported, and no bounds would mend that.

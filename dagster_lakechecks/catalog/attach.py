@@ -1,15 +1,13 @@
 """Opening a DuckDB instance with a lake attached, creating the lake where that is wanted."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
@@ -191,10 +189,11 @@ def _create(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> None:
         )
     # Before the lake exists, a lock in PostgreSQL needs an attach of its own.
     secret = f"SECRET {POSTGRES_SECRET}, " if isinstance(config.catalog, Postgres) else ""
-    with (
-        _plainly(root, config, f"{secret}READ_WRITE") as plain,
-        new_lock(root, config, plain).hold("create the lake"),
-    ):
+    plain = "lakechecks_plain"
+    root.execute(f"ATTACH {literal(_target(config))} AS {plain} ({secret}READ_WRITE)")
+    with ExitStack() as stack:
+        stack.callback(root.execute, f"DETACH {plain}")
+        stack.enter_context(new_lock(root, config, plain).hold("create the lake"))
         if _attach_existing(root, config):
             return
         if schemas := other_lakes.schemas_using(root, plain, config.data_location):
@@ -222,24 +221,9 @@ def _in_other_schema(config: LakeConfig, schema: str) -> LakeUnavailable:
     )
 
 
-@contextmanager
-def _plainly(root: duckdb.DuckDBPyConnection, config: LakeConfig, options: str) -> Iterator[str]:
-    """The catalog's database, attached without DuckLake."""
-    name = "lakechecks_plain"
-    root.execute(f"ATTACH {literal(_target(config))} AS {name} ({options})")
-    try:
-        yield name
-    finally:
-        root.execute(f"DETACH {name}")
-
-
 def _refuse_other_database(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> list[str]:
     """Gives the schemas in which the catalog's file holds a lake."""
-    if not _has_content(config.file):
-        return []
-    with _plainly(root, config, "READ_ONLY") as plain:
-        query = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = ?"
-        tables = root.execute(query, [plain]).fetchall()
+    tables = other_lakes.tables_in(root, _target(config)) if _has_content(config.file) else []
     schemas = [schema for schema, name in tables if name == "ducklake_metadata"]
     if tables and not schemas:
         raise LakeUnavailable(

@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from dagster_lakechecks.catalog import row_counts, snapshots
+from dagster_lakechecks.catalog import row_counts
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.sql import syntax
@@ -105,7 +105,7 @@ class Bounds:
 def read(database: Database, table_ids: Collection[int] | None = None) -> dict[Key, Bounds]:
     """The bounds that DuckDB uses, of these tables or of all."""
     among = "" if table_ids is None else f" AND table_id IN ({listed_ids(table_ids)})"
-    rows = database.native_metadata(
+    rows = database.metadata.read(
         "SELECT table_id, column_id, column_name, column_type, parent_column, min_value, "
         f"max_value, {_may('contains_null')} AS has_null, {_may('contains_nan')} AS has_nan, "
         "n_types FROM {schema}ducklake_table_column_stats JOIN {schema}ducklake_column "
@@ -163,7 +163,7 @@ def mended(
 
 
 def storing(columns: Collection[Bounds]) -> list[str]:
-    """The statements that store mended bounds, for `Database.change_metadata`."""
+    """The statements that store mended bounds, for `Metadata.change`."""
     statements, held = [], "{schema}ducklake_table_column_stats"
     for bounds in columns:
         own, (table_id, column_id) = bounds.range, bounds.key
@@ -187,7 +187,7 @@ def _ranges_of_files(
     database: Database, table_id: int, columns: Sequence[Bounds]
 ) -> dict[Key, list[Range]]:
     """A file with no statistics of a column may hold anything in it."""
-    rows = database.native_metadata(
+    rows = database.metadata.read(
         "SELECT DISTINCT c.column_id, s.min_value, s.max_value, "
         f"{_may('null_count > 0')} AS has_null, {_may('s.contains_nan')} AS has_nan, "
         f"{_may('value_count > 0')} AS has_values "
@@ -220,7 +220,7 @@ def _ranges_of_rows(
     # A column of the table's own hides DuckLake's `filename`.
     everything = rows == "all" or "filename" in (bounds.name.lower() for bounds in columns)
     where = "" if everything else " WHERE starts_with(filename::VARCHAR, 'ducklake_inlined_data')"
-    (found,) = database.metadata(f"SELECT {facts} FROM {qualified(database.alias, table)}{where}")
+    (found,) = database.ask(f"SELECT {facts} FROM {qualified(database.alias, table)}{where}")
     return {
         bounds.key: Range(low, high, null, bool(nan), has_values)
         for i, bounds in enumerate(columns)
@@ -229,7 +229,7 @@ def _ranges_of_rows(
 
 
 def _names(database: Database) -> dict[int, TableName]:
-    ids = snapshots.table_ids(database, snapshots.latest_snapshot_id(database))
+    ids = database.metadata.table_ids(database.metadata.latest())
     return {id_: table for table, id_ in ids.items()}
 
 

@@ -1,7 +1,5 @@
 """Stamping a transaction, committing it, and finding out what became of it."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Callable, Collection
@@ -9,7 +7,7 @@ from typing import TypeVar
 
 import duckdb
 
-from dagster_lakechecks.catalog import snapshots, undo
+from dagster_lakechecks.catalog import undo
 from dagster_lakechecks.catalog.database import Database, Session
 from dagster_lakechecks.catalog.locks import SECONDS_BETWEEN_NOTICES
 from dagster_lakechecks.catalog.snapshots import Snapshot
@@ -41,8 +39,8 @@ def require_undisturbed(
     database: Database, base: int, tables: Collection[TableName] | None
 ) -> None:
     """Raise if a commit since `base` changed a view or one of these tables. None is any table."""
-    since = snapshots.read_snapshots(database, base + 1)
-    ids = snapshots.table_ids(database, base) if since else {}
+    since = database.metadata.snapshots(base + 1)
+    ids = database.metadata.table_ids(base) if since else {}
     watched = ids.keys() if tables is None else tables
     watched_ids = {ids[table] for table in watched if table in ids}
     for expected, snapshot in enumerate(since, start=base + 1):
@@ -96,7 +94,7 @@ def _settle(database: Database, stamp: Stamp, before: undo.Before) -> int | None
     """The snapshot of a commit that reported failure and yet landed whole."""
     with undo.commits_paused(database) as execute:
         if (found := _find(database, stamp)) is None:
-            since = snapshots.read_snapshots(database, before.base + 1)
+            since = database.metadata.snapshots(before.base + 1)
             if since and since[-1].id != before.base + len(since):
                 raise CommitUnknown(
                     "The answer to the commit was lost, and a snapshot that may have been its own "
@@ -140,7 +138,7 @@ def _patiently(database: Database, stamp: Stamp, look_up: Callable[[], T], news:
 
 
 def _find(database: Database, stamp: Stamp) -> Snapshot | None:
-    since = snapshots.read_snapshots(database, stamp.base_snapshot + 1)
+    since = database.metadata.snapshots(stamp.base_snapshot + 1)
     return next((s for s in since if str(stamp.commit_id) in (s.extra_info or "")), None)
 
 

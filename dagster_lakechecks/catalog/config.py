@@ -1,17 +1,14 @@
 """Where a lake is, and how to reach it."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from dagster_lakechecks.model.errors import ConfigError
-from dagster_lakechecks.model.source import detach_mappings
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import require_choice
 
@@ -74,11 +71,12 @@ def _current_folder() -> Path:
 
 
 @typed
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class LakeConfig:
     """Everything needed to attach a lake. docs/configuration.md describes each option."""
 
     path: str | os.PathLike[str] | None = None
+    _: KW_ONLY
     catalog: str | Postgres | None = field(default=None, repr=False)
     data_path: str | os.PathLike[str] | None = None
     s3: S3 | None = None
@@ -93,7 +91,6 @@ class LakeConfig:
     """Where relative paths start. It is fixed here, or a later chdir would move the lock."""
 
     def __post_init__(self) -> None:
-        detach_mappings(self)
         for name in ("alias", "schema"):
             if not (isinstance(value := getattr(self, name), str) and value):
                 raise ConfigError(f"{name}={value!r} is not valid. Give a name.")

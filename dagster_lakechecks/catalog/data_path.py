@@ -1,7 +1,5 @@
 """Making sure that a lake which exists is read and written where its files are."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import duckdb

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import tempfile
 import uuid
@@ -17,6 +18,7 @@ import duckdb
 from dagster_lakechecks.catalog import attach, planner
 from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.catalog.locks import Lock
+from dagster_lakechecks.catalog.metadata import Metadata
 from dagster_lakechecks.catalog.paths import CatalogPaths
 from dagster_lakechecks.catalog.secrets import redact
 from dagster_lakechecks.model.errors import (
@@ -74,6 +76,10 @@ class Database:
         """Let go of the instance. It ends once no relation or connection of a user needs it."""
         self._root = None
 
+    def shared(self) -> Database:
+        """Another hold on the same instance. Closing the one leaves the other open."""
+        return copy.copy(self)
+
     def cursor(self) -> duckdb.DuckDBPyConnection:
         """A bare new connection to the instance."""
         if self._root is None:
@@ -98,16 +104,20 @@ class Database:
 
     def at(self, snapshot: int) -> Database:
         """The lake's tables, views and comments as of a snapshot that exists, read-only."""
-        options = {**self.config.attach_options, "SNAPSHOT_VERSION": snapshot}
-        config = replace(self.config, read_only=True, attach_options=options)
-        past = self._open_past(config)
-        if self.native_metadata(
-            "SELECT table_id FROM {schema}ducklake_table_column_stats JOIN {schema}ducklake_column "
-            "USING (table_id, column_id) GROUP BY table_id, column_id "
-            "HAVING count(DISTINCT column_type) > 1 LIMIT 1"
-        ):
+        past = self._open_past(self._config_at(snapshot))
+        if self.metadata.has_retyped_bounds():
             planner.read_no_bounds(past.cursor())
         return past
+
+    def move_to(self, snapshot: int) -> None:
+        """For a lake that `at` gave. A new instance takes fifty times as long as a new attach."""
+        with self.cursor() as cursor:
+            cursor.execute(f"DETACH {identifier(self.alias)}")
+            attach.attach_lake(cursor, self._config_at(snapshot), create=False)
+
+    def _config_at(self, snapshot: int) -> LakeConfig:
+        options = {**self.config.attach_options, "SNAPSHOT_VERSION": snapshot}
+        return replace(self.config, read_only=True, attach_options=options)
 
     def _open_past(self, config: LakeConfig) -> Database:
         if config.backend != "duckdb":
@@ -122,47 +132,20 @@ class Database:
                 )
             return Database(replace(config, catalog=str(copy)), show_values=self.show_values)
 
-    def metadata_table(self, name: str) -> str:
-        """One of DuckLake's own tables, for `metadata`."""
-        parts = (attach.metadata_database(self.config), attach.metadata_schema(self.config), name)
-        return ".".join(identifier(part) for part in parts if part)
+    @property
+    def metadata(self) -> Metadata:
+        return Metadata(self)
 
-    def metadata(self, sql: str, parameters: Parameters = None) -> list[Row]:
-        """Read DuckLake's own tables as they are committed now, outside any transaction."""
+    def ask(self, sql: str, parameters: Parameters = None) -> list[Row]:
+        """Run a query outside any transaction."""
         with self.cursor() as cursor:
             return cursor.execute(sql, parameters).fetchall()
-
-    def native_metadata(self, sql: str) -> list[Row]:
-        """Like `metadata`, but run by the catalog's database, which can use its indexes.
-
-        `{schema}` stands before each table's name. SQLite gives every value as text.
-        """
-        return self.metadata(self._native(sql, "postgres_query"))
-
-    def change_metadata(self, statements: Sequence[str]) -> None:
-        """Run statements that are written as for `native_metadata`, all of them or none."""
-        # DuckDB has no function that only executes in SQLite, and a query must give a column.
-        ending = " RETURNING 1" if self.config.backend == "sqlite" else ""
-        with self.cursor() as cursor:
-            cursor.execute("BEGIN")
-            for statement in statements:
-                cursor.execute(self._native(statement + ending, "postgres_execute")).fetchall()
-            cursor.execute("COMMIT")
 
     def paths(self, connection: duckdb.DuckDBPyConnection) -> CatalogPaths:
         """Where the lake's files lie, as this connection sees the catalog."""
         query = "SELECT data_path FROM ducklake_settings(?)"
         ((folder,),) = connection.execute(query, [self.alias]).fetchall()
         return CatalogPaths(connection, attach.own_tables(self.config), folder)
-
-    def _native(self, sql: str, postgres_function: str) -> str:
-        backend = self.config.backend
-        if backend == "duckdb":
-            return sql.replace("{schema}", self.metadata_table("") + ".")
-        schema = attach.metadata_schema(self.config)
-        sql = sql.replace("{schema}", f"{identifier(schema)}." if schema else "")
-        function = postgres_function if backend == "postgres" else "sqlite_query"
-        return f"FROM {function}({literal(attach.metadata_database(self.config))}, {literal(sql)})"
 
     @cached_property
     def engine(self) -> str:

@@ -4,8 +4,6 @@ A vector has no history. A second delete from a file replaces the first one's ve
 of the first then show again in the snapshots between the two.
 """
 
-from __future__ import annotations
-
 import logging
 
 from dagster_lakechecks.catalog import snapshots
@@ -19,7 +17,7 @@ WHY_UNRELIABLE = "with write_deletion_vectors, deleted rows can show again in ol
 
 def unreliable_tables(database: Database, snapshot_id: int) -> set[TableName]:
     """Those with a file that has a later vector, and may have had one by this snapshot."""
-    rows = database.native_metadata(
+    rows = database.metadata.read(
         "SELECT f.table_id, min(f.begin_snapshot) AS written FROM {schema}ducklake_delete_file d "
         "JOIN {schema}ducklake_data_file f USING (data_file_id) WHERE d.format = 'puffin' "
         f"AND f.begin_snapshot < {snapshot_id:d} AND d.begin_snapshot > {snapshot_id:d} "
@@ -27,11 +25,11 @@ def unreliable_tables(database: Database, snapshot_id: int) -> set[TableName]:
     )
     unreliable = set()
     for table_id, written in ((int(id_), int(at)) for id_, at in rows):
-        since = snapshots.read_snapshots(database, written + 1, snapshot_id)
+        since = database.metadata.snapshots(written + 1, snapshot_id)
         made = (each for commit in since for each in snapshots.listed_changes(commit.changes_made))
         if len(since) < snapshot_id - written or ("deleted_from_table", str(table_id)) in made:
             unreliable.add(table_id)
-    ids = snapshots.table_ids(database, snapshot_id) if unreliable else {}
+    ids = database.metadata.table_ids(snapshot_id) if unreliable else {}
     return {table for table, id_ in ids.items() if id_ in unreliable}
 
 

@@ -1,7 +1,5 @@
 """Loading DuckDB's extensions without a download."""
 
-from __future__ import annotations
-
 from importlib.util import find_spec
 from pathlib import Path
 

@@ -3,8 +3,6 @@
 Such statistics are cleared. Parquet's own, in each file, still spare a reader most of its rows.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection
 
@@ -41,7 +39,7 @@ def misleading(database: Database, table_ids: Collection[int] | None = None) -> 
         "GROUP BY table_id, column_id"
     )
     found: Misleading = defaultdict(list)
-    for table_id, column_id, file_id in database.native_metadata(
+    for table_id, column_id, file_id in database.metadata.read(
         f"WITH floats AS ({floats}) SELECT table_id, column_id, data_file_id "
         "FROM {schema}ducklake_file_column_stats JOIN floats USING (table_id, column_id) "
         "WHERE EXISTS (SELECT 1 FROM floats) AND min_value IS NOT NULL "

@@ -1,7 +1,5 @@
 """Keeping our rows out of the catalog, and leaving other clients a place there for theirs."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +7,7 @@ from contextlib import contextmanager, suppress
 import duckdb
 
 from dagster_lakechecks.catalog.database import Database
-from dagster_lakechecks.catalog.stored_options import StoredOption
+from dagster_lakechecks.catalog.metadata import StoredOption
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.sql.quoting import identifier, qualified
 
@@ -46,7 +44,7 @@ def renewed(database: Database, table_ids: Collection[int]) -> Iterator[None]:
     Without one, other clients put their values into the old columns, by position.
     """
     query = "SELECT DISTINCT table_id FROM {schema}ducklake_inlined_data_tables"
-    rows = database.native_metadata(query) if table_ids else []
+    rows = database.metadata.read(query) if table_ids else []
     if not (outdated := {int(id_) for (id_,) in rows} & set(table_ids)):
         yield
         return
@@ -62,7 +60,7 @@ def renewed(database: Database, table_ids: Collection[int]) -> Iterator[None]:
 
 def _set_limit(database: Database, scopes: Collection[_Scope], limit: int) -> None:
     """DuckLake remembers a `set_option` that is rolled back, so no other client sees this one."""
-    places = database.native_metadata(
+    places = database.metadata.read(
         "SELECT 'schema' AS scope, schema_id, schema_name, NULL AS table_name "
         "FROM {schema}ducklake_schema WHERE end_snapshot IS NULL UNION ALL "
         "SELECT 'table', table_id, schema_name, table_name FROM {schema}ducklake_table t "

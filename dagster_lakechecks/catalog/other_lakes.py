@@ -1,7 +1,5 @@
 """Signs of another lake, beside which no new one may be made and no orphan deleted."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from pathlib import Path
 
@@ -73,15 +71,19 @@ def schemas_using(connection: duckdb.DuckDBPyConnection, database: str, folder: 
     return [name for name in readable if any(map(is_same, ask(query.format(identifier(name)))))]
 
 
-def _is_catalog(connection: duckdb.DuckDBPyConnection, file: Path) -> bool:
-    if kind_of(file) is None:
-        return False
+def tables_in(connection: duckdb.DuckDBPyConnection, target: str) -> list[tuple[str, str]]:
+    """The schema and the name of each table in a database file."""
+    connection.execute(f"ATTACH {literal(target)} AS lakechecks_other (READ_ONLY)")
     try:
-        connection.execute(f"ATTACH {literal(str(file))} AS lakechecks_other (READ_ONLY)")
-    except duckdb.Error:  # another process has it open
-        return file.suffix == ".ducklake" or Path(f"{file}.files").is_dir()
-    try:
-        query = "SELECT table_name FROM duckdb_tables() WHERE database_name = 'lakechecks_other'"
-        return ("ducklake_metadata",) in connection.execute(query).fetchall()
+        query = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = ?"
+        return connection.execute(query, ["lakechecks_other"]).fetchall()
     finally:
         connection.execute("DETACH lakechecks_other")
+
+
+def _is_catalog(connection: duckdb.DuckDBPyConnection, file: Path) -> bool:
+    try:
+        tables = tables_in(connection, str(file)) if kind_of(file) else []
+    except duckdb.Error:  # another process has it open
+        return file.suffix == ".ducklake" or Path(f"{file}.files").is_dir()
+    return any(name == "ducklake_metadata" for _, name in tables)

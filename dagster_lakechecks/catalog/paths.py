@@ -1,7 +1,5 @@
 """Where a lake's files lie, however the catalog spells their paths."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re
@@ -34,14 +32,18 @@ def name_of(path: str) -> str:
     return path.replace(os.sep, "/").rpartition("/")[2]
 
 
-def exists(connection: duckdb.DuckDBPyConnection, path: str) -> bool:
+def size(connection: duckdb.DuckDBPyConnection, path: str) -> int | None:
+    """None where there is no such file."""
     if on_disk := local(path):
-        return on_disk.exists()
-    try:
-        query = "SELECT size FROM read_blob(?)"
-        return bool(connection.execute(query, [glob.escape(path)]).fetchall())
-    except duckdb.IOException:
-        return False
+        return on_disk.stat().st_size if on_disk.exists() else None
+    found = connection.execute("SELECT size FROM read_blob(?)", [glob.escape(path)]).fetchall()
+    return int(found[0][0]) if found else None
+
+
+def exists(connection: duckdb.DuckDBPyConnection, path: str) -> bool:
+    with suppress(duckdb.IOException):
+        return size(connection, path) is not None
+    return False
 
 
 def find(connection: duckdb.DuckDBPyConnection, folder: str, pattern: str) -> dict[str, float]:

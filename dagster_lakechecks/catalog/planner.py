@@ -1,7 +1,5 @@
 """The parts of DuckDB's planner that are turned off, because they give wrong rows or crash."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The writers' lock on a PostgreSQL catalog: advisory locks in a transaction of their own."""
 
-from __future__ import annotations
-
 import hashlib
 import threading
 from concurrent.futures import Future, wait

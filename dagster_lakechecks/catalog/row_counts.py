@@ -3,8 +3,6 @@
 DuckDB knows that too, but only through an optimizer that we turn off, and would open every file.
 """
 
-from __future__ import annotations
-
 from dagster_lakechecks.catalog import attach
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.sql.quoting import identifier, literal
@@ -14,7 +12,7 @@ def count_rows(database: Database, table_id: int) -> int:
     files = "{schema}ducklake_data_file"
     live = f"f.table_id = {table_id:d} AND f.end_snapshot IS NULL"
     inlined_deletes = f"ducklake_inlined_delete_{table_id:d}"
-    (counts,) = database.native_metadata(
+    (counts,) = database.metadata.read(
         f"SELECT (SELECT coalesce(sum(record_count), 0) FROM {files} f WHERE {live}) AS written, "
         "(SELECT coalesce(sum(delete_count), 0) FROM {schema}ducklake_delete_file d "
         f"JOIN {files} f USING (data_file_id) WHERE {live} AND d.end_snapshot IS NULL) AS deleted, "
@@ -23,7 +21,7 @@ def count_rows(database: Database, table_id: int) -> int:
     )
     written, deleted, inlines_deletes, inlines_rows = map(int, counts)
     if inlines_deletes:
-        ((n_rows,),) = database.native_metadata(
+        ((n_rows,),) = database.metadata.read(
             f"SELECT count(*) AS n FROM {{schema}}{inlined_deletes} d "
             f"JOIN {files} f ON f.data_file_id = d.file_id WHERE {live}"
         )
@@ -36,11 +34,11 @@ def count_inlined_rows(database: Database, table_id: int, *, deleted_too: bool =
     where = "" if deleted_too else " WHERE end_snapshot IS NULL"
     counts = " UNION ALL ".join(
         f"SELECT count(*) AS n FROM {{schema}}{identifier(name)}{where}"
-        for (name,) in database.native_metadata(
+        for (name,) in database.metadata.read(
             f"SELECT DISTINCT table_name FROM {_inlined_tables(table_id)}"
         )
     )
-    return sum(int(n) for (n,) in database.native_metadata(counts)) if counts else 0
+    return sum(int(n) for (n,) in database.metadata.read(counts)) if counts else 0
 
 
 def _inlined_tables(table_id: int) -> str:

@@ -1,7 +1,5 @@
 """Handing credentials to DuckDB, and keeping them out of messages."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from urllib.parse import quote, unquote

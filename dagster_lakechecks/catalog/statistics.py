@@ -1,14 +1,12 @@
 """When DuckLake's statistics are checked and mended. docs/statistics.md says why."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Collection, Mapping, Sequence
 
 import duckdb
 import tenacity
 
-from dagster_lakechecks.catalog import bounds, float_files, snapshots
+from dagster_lakechecks.catalog import bounds, float_files
 from dagster_lakechecks.catalog.bounds import Bounds, Key
 from dagster_lakechecks.catalog.database import Database
 
@@ -27,7 +25,7 @@ def mend_after_commit(
     """
     try:
         if table_ids is None:
-            made = snapshots.read_snapshots(database, snapshot_id, snapshot_id)
+            made = database.metadata.snapshots(snapshot_id, snapshot_id)
             table_ids = {id_ for snapshot in made for id_ in snapshot.changes.table_ids}
         spoiled = bounds.mended_since(database, before, table_ids)
         files = float_files.misleading(database, table_ids)
@@ -80,4 +78,4 @@ def _outdating_caches(database: Database) -> list[str]:
 )
 def _change(database: Database, statements: Sequence[str]) -> None:
     if statements:
-        database.change_metadata(statements)
+        database.metadata.change(statements)

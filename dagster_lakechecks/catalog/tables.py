@@ -1,7 +1,5 @@
 """What tables and columns a session sees, its own uncommitted changes included."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from dagster_lakechecks.catalog.database import Session

@@ -5,8 +5,6 @@ files, though the server may have committed. No statement of DuckLake's mends su
 this module writes to DuckLake's own tables. docs/shared-lake.md lists what it does to each.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,8 +12,8 @@ from dataclasses import dataclass
 
 from dagster_lakechecks.catalog import attach, paths, snapshots
 from dagster_lakechecks.catalog.database import Database
-from dagster_lakechecks.catalog.snapshots import Snapshot
-from dagster_lakechecks.catalog.stored_options import lake_option, stored_options
+from dagster_lakechecks.catalog.metadata import lake_option
+from dagster_lakechecks.catalog.snapshots import CHANGES_TABLE, Snapshot
 from dagster_lakechecks.model.names import INTERNAL_SCHEMA
 from dagster_lakechecks.sql.quoting import identifier, literal
 
@@ -44,10 +42,6 @@ _BY_FILE_ID = {
 _STATISTICS = ("table_stats", "table_column_stats")
 
 _INSERTS = {"inserted_into_table", "inlined_insert"}
-_ON_ONE_TABLE = {
-    *_INSERTS,
-    *("deleted_from_table", "inlined_delete", "altered_table", "dropped_table"),
-}
 _REARRANGES = {"merge_adjacent", "rewrite_delete", "inline_flush"}
 _ON_OTHER_OBJECTS = {
     "altered_view",
@@ -80,7 +74,7 @@ def remember(database: Database, base: int, table_ids: Collection[int] | None) -
         f"WHERE {_among(table_ids)} AND {condition}) AS {name}"
         for name, condition in wanted.items()
     )
-    ((following, *rows),) = database.native_metadata(
+    ((following, *rows),) = database.metadata.read(
         f"SELECT min(snapshot_id) AS following, {', '.join(parts)} "
         f"FROM {{schema}}ducklake_snapshot WHERE snapshot_id > {base:d}"
     )
@@ -121,11 +115,11 @@ def missing_files(database: Database, snapshot_id: int) -> list[str]:
 
 def statements(database: Database, before: Before, lost: Snapshot) -> str | None:
     """SQL that empties a snapshot, for `commits_paused`. None unless that is known to be safe."""
-    since = snapshots.read_snapshots(database, before.base)
+    since = database.metadata.snapshots(before.base)
     kinds = {kind for kind, _ in snapshots.listed_changes(lost.changes_made)}
     if (
-        lake_option(stored_options(database), "version") != _KNOWN_FORMAT
-        or not kinds <= _ON_ONE_TABLE | _ON_OTHER_OBJECTS
+        lake_option(database.metadata.options(), "version") != _KNOWN_FORMAT
+        or not kinds <= CHANGES_TABLE | _ON_OTHER_OBJECTS
         # Expiry deletes the rows that the commit ended, and hides what other commits did.
         or since[-1].id != before.base + len(since) - 1
     ):
@@ -159,12 +153,12 @@ def _builds_on(
     """Whether a commit may need the lost one. Loads only share the library's own tables."""
     if other.id < lost.id:
         return False
-    ids = snapshots.table_ids(database, lost.id)
+    ids = database.metadata.table_ids(lost.id)
     own = {id_ for table, id_ in ids.items() if table.schema == INTERNAL_SCHEMA}
     kinds = {kind for kind, _ in snapshots.listed_changes(other.changes_made)}
     checks = [{r.name for r in s.stamp.report} if s.stamp else set() for s in (other, lost)]
     return (
-        not kinds <= _ON_ONE_TABLE | _REARRANGES
+        not kinds <= CHANGES_TABLE | _REARRANGES
         or not _tables(other) & changed <= own & appended & _only_inserted(other)
         or bool(checks[0] & checks[1])
     )
@@ -175,7 +169,7 @@ def _tables(*commits: Snapshot, but: Collection[str] = ()) -> set[int]:
         int(subject)
         for commit in commits
         for kind, subject in snapshots.listed_changes(commit.changes_made)
-        if kind in _ON_ONE_TABLE | _REARRANGES and kind not in but
+        if kind in CHANGES_TABLE | _REARRANGES and kind not in but
     }
 
 
@@ -185,7 +179,7 @@ def _only_inserted(commit: Snapshot) -> set[int]:
 
 def _restated(database: Database, before: Before, lost: int) -> set[int]:
     """The tables whose bounds were changed by no commit, but by someone who mended them."""
-    rows = database.native_metadata(
+    rows = database.metadata.read(
         "SELECT to_json(t)::text FROM {schema}ducklake_table_column_stats t "
         f"WHERE {_among(before.table_ids)} AND NOT xmin = "
         f"(SELECT xmin FROM {{schema}}ducklake_snapshot WHERE snapshot_id = {lost:d})"
@@ -220,7 +214,7 @@ def _erase(database: Database, lost: int, tables: set[int]) -> Iterator[str]:
     for name, key in _BY_FILE_ID.items():
         yield f"DELETE FROM ducklake_{name} WHERE {_within(key, file_ids)}"
     yield f"DELETE FROM ducklake_schema_versions WHERE {began}"
-    inlined = database.native_metadata(
+    inlined = database.metadata.read(
         "SELECT table_name, schema_version FROM {schema}ducklake_inlined_data_tables "
         f"WHERE {_among(tables)}"
     )
@@ -232,7 +226,7 @@ def _erase(database: Database, lost: int, tables: set[int]) -> Iterator[str]:
         yield f"DELETE FROM ducklake_inlined_data_tables WHERE table_name = {literal(name)}"
         yield f"DROP TABLE {identifier(name)}"
     query = "SELECT tablename::text FROM pg_tables WHERE schemaname = "
-    present = database.native_metadata(query + literal(attach.metadata_schema(database.config)))
+    present = database.metadata.read(query + literal(attach.metadata_schema(database.config)))
     for name in (f"ducklake_inlined_delete_{id_:d}" for id_ in sorted(tables)):
         if (name,) in present:
             yield f"DELETE FROM {name} WHERE {began}"
@@ -286,13 +280,13 @@ def _remembered(before: Before, name: str) -> str:
 
 
 def _ids(database: Database, source: str, key: str = "table_id") -> set[int]:
-    rows = database.native_metadata(f"SELECT {key} FROM {{schema}}ducklake_{source}")
+    rows = database.metadata.read(f"SELECT {key} FROM {{schema}}ducklake_{source}")
     return {id_ for (id_,) in rows}
 
 
 def _counted(database: Database, counter: str, snapshot_id: int) -> range:
     """The numbers that a commit took from a counter, with those of expired commits before it."""
-    rows = database.native_metadata(
+    rows = database.metadata.read(
         f"SELECT {counter} AS counter FROM {{schema}}ducklake_snapshot "
         f"WHERE snapshot_id <= {snapshot_id:d} ORDER BY snapshot_id DESC LIMIT 2"
     )

@@ -1,7 +1,5 @@
 """What a load did to each table, as far as the checks need to know."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
@@ -45,18 +43,11 @@ class TableChange:
 
 
 @dataclass(frozen=True)
-class Batches:
-    """What rules about a load look at."""
-
-    n_rows: int
-    business_date: date | None
-
-
-@dataclass(frozen=True)
 class Load:
     base_snapshot: int
     changes: Mapping[TableName, TableChange] = field(default_factory=dict)
-    batches: Mapping[TableName, Batches] = field(default_factory=dict)
+    batches: Mapping[TableName, tuple[int, date | None]] = field(default_factory=dict)
+    """For rules about loads: the rows that were offered, and their business date."""
     why_full: str | None = None
     """Set where any table may have changed in any way."""
     is_write: bool = False

@@ -1,7 +1,5 @@
 """A digest of a table's typed rows that ignores their order and counts repeats."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 

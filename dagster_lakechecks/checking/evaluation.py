@@ -1,10 +1,8 @@
 """Evaluating checks within a transaction, one result for each whatever happens to the others."""
 
-from __future__ import annotations
-
 import math
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -13,22 +11,19 @@ import duckdb
 
 from dagster_lakechecks.catalog import row_counts
 from dagster_lakechecks.catalog.database import Session, is_outage
-from dagster_lakechecks.checking import load_rules
-from dagster_lakechecks.checking.chain import Chain
 from dagster_lakechecks.checking.change import Load
 from dagster_lakechecks.checking.incremental.counting import Count, Counter
 from dagster_lakechecks.checking.samples import take_sample
 from dagster_lakechecks.checking.scans import Scans
+from dagster_lakechecks.checking.stamps import Chain
 from dagster_lakechecks.checking.verdict import Terms, judge
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName
 from dagster_lakechecks.model.options import GateOptions
-from dagster_lakechecks.model.result import CheckResult
-from dagster_lakechecks.model.rule import FIGURE_KINDS, LOAD_KINDS, Rule
-from dagster_lakechecks.rulebook import compiling
-from dagster_lakechecks.rulebook.book import Entry, read_check
+from dagster_lakechecks.model.result import CheckResult, Status
+from dagster_lakechecks.rulebook.book import Entry, Rulebook, read_check
 from dagster_lakechecks.rulebook.editing import require_real_columns, why_unbound
+from dagster_lakechecks.rules.kinds._kind import EvaluatedKind, Evidence, FigureKind
 from dagster_lakechecks.sql import side_effects
-from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.sql.reading import qualify
 
@@ -51,7 +46,7 @@ class Evaluator:
     def __init__(
         self,
         session: Session,
-        namespace: Namespace,
+        book: Rulebook,
         load: Load,
         options: GateOptions,
         setbacks: Setbacks,
@@ -60,18 +55,18 @@ class Evaluator:
         self.failing_rows: dict[str, str] = {}
         """For each failed check, a SELECT of the rows that it was judged by."""
         self._session = session
-        self._namespace = namespace
+        self._namespace, self._table_ids = book.namespace, book.table_ids
         self._load = load
         self._options = options
         self._setbacks = setbacks
         self._why_full = why_full or ("force_full is set" if options.force_full else None)
-        self._chain = Chain(session.database, load.base_snapshot)
+        self._chain = Chain(session.database, load.base_snapshot, book.table_ids)
         self._scans = Scans(session)
         self._counter = Counter(self._scans, load, self._chain)
         self._table_rows = cache(self._count_table)
 
-    def result(self, entry: Entry, terms: Terms, set_aside: Mapping[str, str] = {}) -> CheckResult:
-        """`set_aside` has a SELECT of the quarantined rows for each check that has some."""
+    def result(self, entry: Entry, terms: Terms, set_aside: str | None = None) -> CheckResult:
+        """`set_aside` is a SELECT of the rows that the check has quarantined."""
         result, policy = blank_result(entry), entry.record.policy
         if entry.record.unsupported:
             result = replace(result, status="unsupported", note=entry.record.unsupported)
@@ -81,34 +76,37 @@ class Evaluator:
             why := side_effects.why_writing(str(entry.sql), self._namespace)
         ):
             result = replace(result, status="errored", note=f"It was not run, because it {why}")
-        elif entry.record.rule and entry.record.kind in LOAD_KINDS:
-            result = self._of_load(result, entry.record.rule)
+        elif isinstance(entry.kind, EvaluatedKind):
+            result = self._evaluated(result, entry.kind)
         else:
             try:
                 with (
                     self._scans.guarding(entry),
                     _time_limit(self._session, self._options.check_timeout),
                 ):
-                    return self._of_view(result, entry, terms, set_aside.get(entry.name))
+                    return self._of_view(result, entry, terms, set_aside)
             except (duckdb.Error, TimeoutError) as error:
                 result = replace(result, status="errored", note=self._setback(entry, error))
         return judge(result, policy, terms)
 
-    def _of_load(self, result: CheckResult, rule: Rule) -> CheckResult:
-        assert result.table is not None
-        batches = self._load.batches.get(result.table)
-        finding = load_rules.examine(rule, result.table, batches, self._chain)
-        status = "skipped" if finding.broken is None else "failed" if finding.broken else "passed"
-        n_rows = batches.n_rows if batches else None
-        return replace(
-            result,
-            status=status,  # type: ignore[arg-type]
-            scope="load",
-            n_checked=n_rows,
-            value=finding.value,
-            note=finding.note,
-            why_full="it is about the load",
+    def _evaluated(self, result: CheckResult, kind: EvaluatedKind) -> CheckResult:
+        n_rows, day = self._load.batches.get(kind.table, (None, None))
+        sizes = self._chain.earlier_batch_sizes(kind.table)
+        found = kind.evaluate(
+            Evidence(
+                lambda: self._session.connection.sql(self._scans.rows(kind.table)),
+                n_rows,
+                day,
+                sizes,
+            )
         )
+        status: Status = (
+            "skipped" if found.broken is None else "failed" if found.broken else "passed"
+        )
+        result = replace(result, status=status, value=found.value, note=found.note)
+        if kind.is_about_loads:
+            return replace(result, scope="load", n_checked=n_rows, why_full="it is about the load")
+        return replace(result, n_checked=self._table_rows(kind.table), why_full="it has no view")
 
     def _of_view(
         self, result: CheckResult, entry: Entry, terms: Terms, set_aside: str | None
@@ -144,7 +142,7 @@ class Evaluator:
         self, result: CheckResult, entry: Entry, count: Count, terms: Terms
     ) -> CheckResult:
         change = self._load.changes.get(entry.owner) if entry.owner else None
-        about_table = entry.record.kind in FIGURE_KINDS
+        about_table = isinstance(entry.kind, FigureKind)
         if terms.scope == "load" and count.n_new is not None and not about_table:
             n_checked = change.added.count if change and change.added else 0
             return replace(result, scope="load", n_checked=n_checked)
@@ -161,18 +159,16 @@ class Evaluator:
         change = self._load.changes.get(table)
         if self._load.is_write and not self._load.why_full:
             if change is None:
-                return row_counts.count_rows(self._session.database, self._chain.table_ids[table])
+                return row_counts.count_rows(self._session.database, self._table_ids[table])
             if change.n_rows is not None:
                 return change.n_rows
         return int(self._session.value(f"SELECT count(*) FROM {self._session.table(table)}"))
 
     def _figure(self, entry: Entry, n_shown: int) -> float | None:
-        rule, owner = entry.record.rule, entry.owner
-        if rule is None or owner is None or rule.kind not in FIGURE_KINDS:
+        kind = entry.kind
+        if not isinstance(kind, FigureKind) or (n_shown == 0 and kind.shows_value):
             return None
-        if n_shown == 0 and reveals_values(rule):
-            return None
-        sql = qualify(compiling.figure_sql(rule, owner), self._namespace, (owner.schema, "main"))
+        sql = qualify(kind.figure(), self._namespace, (kind.table.schema, "main"))
         sql = self._scans.query(read_check(sql, self._namespace), sql)
         value = self._session.value(f"SELECT TRY_CAST(value AS DOUBLE) FROM ({sql})")
         return value if value is not None and math.isfinite(value) else None
@@ -209,11 +205,6 @@ def blank_result(entry: Entry) -> CheckResult:
         query=view if entry.stored and entry.sql else entry.sql,
         fingerprint=entry.reading.fingerprint if entry.sql else None,
     )
-
-
-def reveals_values(rule: Rule) -> bool:
-    """Whether the rule's figure can be the value of a row, as a maximum is."""
-    return rule.kind == "aggregate" and rule.spec["function"] != "distinct_count"
 
 
 @contextmanager

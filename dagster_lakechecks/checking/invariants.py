@@ -1,7 +1,5 @@
 """Rules compiled into a running query, so that it stops at the first row that breaks one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import duckdb
@@ -11,11 +9,9 @@ from dagster_lakechecks.model.errors import ConfigError, InvalidRule
 from dagster_lakechecks.model.limits import MAX_SAMPLE_CELL_CHARACTERS, MAX_SAMPLE_COLUMNS
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import as_rules
-from dagster_lakechecks.model.rule import ROW_KINDS, Rule
-from dagster_lakechecks.rulebook import compiling
+from dagster_lakechecks.model.rule import Rule
+from dagster_lakechecks.rules.kinds._kind import KINDS, Kind, kind_of
 from dagster_lakechecks.sql.quoting import identifier, literal
-
-INVARIANT_KINDS = ROW_KINDS - {"relationships"}
 
 
 def enforce(
@@ -33,10 +29,11 @@ def enforce(
     table = TableName("main", relation.alias)
     for rule in as_rules(checks):
         name, policy = rule.name or rule.stem, rule.policy
-        if rule.kind not in INVARIANT_KINDS | {"unique"}:
+        if not (kind := kind_of(rule, table)).can_be_enforced:
+            *able, last = sorted(name for name in KINDS if KINDS[name].can_be_enforced)
             raise InvalidRule(
                 f"{name!r} can't be decided at a single row. An invariant is one of "
-                f"{', '.join(sorted(INVARIANT_KINDS))} or unique."
+                f"{', '.join(able)} or {last}."
             )
         if policy.has_tolerance or policy.effective_action != "reject":
             raise InvalidRule(
@@ -44,7 +41,7 @@ def enforce(
                 "out its severity, action and tolerances."
             )
         try:
-            relation = _stopping(relation, rule, name, table).set_alias(table.name)
+            relation = _stopping(relation, rule, name, kind).set_alias(table.name)
         except (duckdb.BinderException, duckdb.CatalogException) as error:
             raise InvalidRule(f"The rule {name!r} does not fit the relation: {error}") from None
     return relation
@@ -69,26 +66,11 @@ def heading(name: str) -> str:
 
 
 def _stopping(
-    relation: duckdb.DuckDBPyRelation, rule: Rule, name: str, table: TableName
+    relation: duckdb.DuckDBPyRelation, rule: Rule, name: str, kind: Kind
 ) -> duckdb.DuckDBPyRelation:
     private = rule.policy.sample == 0
-    if rule.kind == "unique":
-        broken = _repeats(rule, table, private)
-    else:
-        broken = compiling.failing_condition(rule, table)
-        if private:  # DuckDB's own error would quote the value that it could not evaluate
-            broken = f"TRY(({broken}) IS TRUE) IS NOT FALSE"
+    broken = kind.invariant(private)
     shown = [] if private else rule.spec.get("listing", relation.columns)
     holds = unique_name("holds")
     checked = relation.project(f"*, {stop_at(broken, name, rule.label, shown)} AS {holds}")
     return checked.filter(holds).project(f"* EXCLUDE ({holds})")
-
-
-def _repeats(rule: Rule, table: TableName, private: bool) -> str:
-    keys = [compiling.column_of(table, name) for name in rule.spec["by"]]
-    counted = " AND ".join(f"{key} IS NOT NULL" for key in keys)
-    if where := rule.spec.get("where"):
-        counted += (
-            f" AND coalesce(TRY(({where}\n) IS TRUE), true)" if private else f" AND ({where}\n)"
-        )
-    return f"{counted} AND count(*) FILTER ({counted}) OVER (PARTITION BY {', '.join(keys)}) > 1"

@@ -1,7 +1,5 @@
 """A few failing rows, small and plain enough for a log or a web page."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

@@ -1,9 +1,7 @@
 """Reading the lake's tables so that no filter on a float skips a file. See docs/statistics.md."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager, nullcontext, suppress
-from functools import cache, lru_cache
+from functools import cache
 
 import duckdb
 
@@ -14,10 +12,8 @@ from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.rulebook.book import Entry
-from dagster_lakechecks.sql import syntax, trees
 from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.sql.reading import Reading
-from dagster_lakechecks.sql.shapes import SOURCE, with_ctes
 
 NOT_CARRIED_OVER = (
     duckdb.BinderException,
@@ -59,11 +55,11 @@ class Scans:
     ) -> str:
         """The query as it is, unless a wrong statistic could reach it."""
         if given:
-            return over(reading, self._at_risk(reading) | given)
+            return reading.over(self._at_risk(reading) | given)
         if not reading.opaque and not reading.missing:
             with suppress(*NOT_CARRIED_OVER):
                 if at_risk := self._at_risk(reading):
-                    self.describe(f"({(rewritten := over(reading, at_risk))})")
+                    self.describe(f"({(rewritten := reading.over(at_risk))})")
                     return rewritten
         return itself
 
@@ -75,8 +71,33 @@ class Scans:
             return planner.skipping_no_file(database.cursor())
         return nullcontext()
 
+    def why_unrepeatable(self, entry: Entry) -> str | None:
+        """Why a check need not count the same rows alike on another day.
+
+        Where the rows may come in another order, ask `Reading.order_hazards` too.
+        """
+        if entry.record.unsupported:
+            return "this release can't read the rule"
+        if entry.sql is None:
+            judged = "the load" if entry.kind.is_about_loads else "by code"
+            return f"it judged {judged}, which can't be made again"
+        reading = entry.reading
+        return (
+            reading.irregular or reading.volatile or self.no_column(reading.special_columns, entry)
+        )
+
+    def no_column(self, names: set[str], entry: Entry) -> str | None:
+        """Why one of these names may mean the clock, or a column of DuckLake's own."""
+        for name in sorted(names):
+            if not entry.reading.tables:
+                return f"{name} is not known to be a plain column"
+            for table in entry.reading.tables:
+                if name not in (fold(column.name) for column in self.columns(table)):
+                    return f"{name} is not a column of {table}"
+        return None
+
     def _at_risk(self, reading: Reading) -> dict[TableName, str]:
-        named = _named_columns(reading)
+        named = reading.named_columns
         at_risk = {}
         for table in reading.tables:
             if reading.lookups.get(table) is not True:
@@ -85,33 +106,3 @@ class Scans:
             if floats and (named is None or floats & named):
                 at_risk[table] = self.rows(table)
         return at_risk
-
-
-def over(reading: Reading, selects: dict[TableName, str]) -> str:
-    """A query, reading other rows in place of some of its tables."""
-    ctes = {f"{SOURCE}_{i}": select for i, select in enumerate(selects.values())}
-    return with_ctes(_over_numbered_ctes(reading, tuple(selects)), **ctes)
-
-
-@lru_cache(maxsize=1024)
-def _over_numbered_ctes(reading: Reading, tables: tuple[TableName, ...]) -> str:
-    ctes = {table: f"{SOURCE}_{i}" for i, table in enumerate(tables)}
-    return syntax.render(trees.with_tables_as(reading.tree, ctes))
-
-
-@lru_cache(maxsize=1024)
-def _named_columns(reading: Reading) -> set[str] | None:
-    """None where the query can reach columns that it does not name."""
-    nodes = list(syntax.walk(reading.tree))
-    if any(
-        node.get("columns")
-        or node.get("rename_list")
-        or node.get("column_name_alias")
-        or node.get("ref_type") == "NATURAL"
-        or node.get("type") in ("POSITIONAL_REFERENCE", "SET_OPERATION_NODE")
-        or node.get("subquery_type") in ("ANY", "SCALAR")
-        for node in nodes
-    ):
-        return None
-    lists = (node.get(key, ()) for node in nodes for key in ("column_names", "using_columns"))
-    return {fold(name) for names in lists for name in names}

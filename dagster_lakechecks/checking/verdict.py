@@ -1,7 +1,5 @@
 """Judging a count by its rule's policy and the load's options."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from dagster_lakechecks.model.options import Override

@@ -3,8 +3,6 @@
 DuckDB is imported only once a command runs, so that `--help` answers at once.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import traceback
@@ -12,13 +10,15 @@ from collections.abc import Sequence
 
 import click
 
-from dagster_lakechecks.cli import auditing, changing, checking
-from dagster_lakechecks.cli.output import ERROR, printable
+from dagster_lakechecks.cli import auditing, changing, checking  # noqa: F401
+from dagster_lakechecks.cli.options import COMMANDS
+from dagster_lakechecks.cli.output import ERROR
 from dagster_lakechecks.model.errors import LakeChecksError
+from dagster_lakechecks.reporting.text import printable
 
 
 @click.group(
-    commands=[*checking.COMMANDS, *auditing.COMMANDS, *changing.COMMANDS],
+    commands=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="dagster-lakechecks")

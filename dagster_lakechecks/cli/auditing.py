@@ -8,7 +8,8 @@ import click
 
 from dagster_lakechecks.cli import output
 from dagster_lakechecks.cli.options import at_snapshot, lake_command, under_rules
-from dagster_lakechecks.cli.output import FAIL, PASS, printable, say, say_json, say_table
+from dagster_lakechecks.cli.output import FAIL, PASS, say, say_json, say_table
+from dagster_lakechecks.reporting.text import printable, shortened
 
 if TYPE_CHECKING:
     from dagster_lakechecks.audit.history import HistoryEntry
@@ -48,8 +49,8 @@ def _row_of(entry: HistoryEntry) -> tuple[object, ...]:
         ),
         ", ".join(name if n is None else f"{name} ({n:,})" for name, n in entry.failed.items()),
         entry.run_id,
-        output.shortened(entry.message),
-        output.shortened(entry.extra_info),
+        shortened(entry.message),
+        shortened(entry.extra_info),
     )
 
 
@@ -133,6 +134,3 @@ def verify(lake: Lake, as_json: bool, fail_on: tuple[str, ...], **which: Any) ->
             say()
         say(found.summary)
     return FAIL if found.problems or any(f.verdict in fail_on for f in found) else PASS
-
-
-COMMANDS = (history, rule_history, first_failure, verify)

@@ -15,6 +15,7 @@ from dagster_lakechecks.model.errors import ChecksFailed, InvalidRule
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.result import Commit, to_json
 from dagster_lakechecks.model.rule import Rule
+from dagster_lakechecks.reporting.as_json import report_json
 
 if TYPE_CHECKING:
     from dagster_lakechecks.lake import Lake
@@ -42,11 +43,13 @@ def add(
 
     They are committed even where today's data fails them, and it then exits 1.
     """
+    from dagster_lakechecks.rules.formats.yaml_rules import read_rules
+
     sources = [("--rule", text) for text in inline]
     sources += [(str(file), files.read_text(file))] if file else []
     if not sources:
         raise click.UsageError("Give a YAML FILE of rules, - for standard input, or --rule.")
-    placed = [pair for source, text in sources for pair in files.read_placed_rules(text, source)]
+    placed = [pair for source, text in sources for pair in read_rules(text, source)]
     try:
         with output.progress("Adding the checks"):
             added = lake.add_checks(table, [rule for _, rule in placed], **commit)
@@ -92,7 +95,7 @@ def restore(
             commit = lake.restore(snapshot="last_passed" if snapshot is None else snapshot, **given)
     except ChecksFailed as rejection:
         if as_json:
-            report = output.report_json(rejection.report)
+            report = report_json(rejection.report)
             say_json({"changed": False, "rejected": str(rejection), "report": report})
         else:
             output.say_report(rejection.report)
@@ -123,7 +126,7 @@ def upkeep(lake: Lake, as_json: bool, **given: Any) -> int:
 
 def _say_commit(commit: Commit, as_json: bool) -> int:
     if as_json:
-        say_json({**to_json(commit), "report": output.report_json(commit.report)})
+        say_json({**to_json(commit), "report": report_json(commit.report)})
     else:
         output.say_report(commit.report)
         made = "Committed as" if commit.changed else "Nothing was committed. The lake is still at"
@@ -133,6 +136,3 @@ def _say_commit(commit: Commit, as_json: bool) -> int:
             + f"{made} snapshot {commit.snapshot_id}.{rows * commit.changed}"
         )
     return FAIL if commit.report.status == "failed" else PASS
-
-
-COMMANDS = (add, drop, restore, upkeep)

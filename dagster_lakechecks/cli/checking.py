@@ -13,8 +13,11 @@ from dagster_lakechecks.cli.options import at_snapshot, lake_command, under_rule
 from dagster_lakechecks.cli.output import FAIL, PASS, say, say_json, say_table
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.result import to_json
+from dagster_lakechecks.reporting.as_json import report_json
+from dagster_lakechecks.reporting.text import with_nulls
 
 if TYPE_CHECKING:
+    from dagster_lakechecks.gate.gate import Gate
     from dagster_lakechecks.lake import Lake
 
 _PLAIN_TYPES = ("int", "integer", "boolean", "double")
@@ -53,7 +56,7 @@ def run(lake: Lake, as_json: bool, names: tuple[str, ...], strict: bool, **which
     with output.progress("Running the checks"):
         report = lake.run_checks(names=names or None, **which)
     if as_json:
-        say_json(output.report_json(report))
+        say_json(report_json(report))
     else:
         output.say_report(report)
         tally = f"{len(report.failures)} of {len(report)} checks did not pass"
@@ -75,13 +78,14 @@ _IN_WORDS = {
 @at_snapshot
 @under_rules
 @click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
-def rows(lake: Lake, as_json: bool, limit: int, **which: Any) -> int:
+@click.pass_obj
+def rows(gate: Gate, /, lake: Lake, as_json: bool, limit: int, **which: Any) -> int:
     """Show the rows that fail CHECK."""
-    if not lake._database.show_values:
+    if not gate.database.show_values:
         raise ConfigError(
             "--sample 0 keeps row values out of the output. Leave it out to see rows."
         )
-    with lake._database.translating_errors(f"read the failing rows of {which['name']}"):
+    with gate.database.translating_errors(f"read the failing rows of {which['name']}"):
         failing = lake.failing_rows(**which)
         cells = (
             f"#{i}" if type_.id.endswith(_PLAIN_TYPES) else f"CAST(#{i} AS VARCHAR)"
@@ -91,7 +95,7 @@ def rows(lake: Lake, as_json: bool, limit: int, **which: Any) -> int:
     if as_json:
         say_json([dict(zip(failing.columns, row, strict=True)) for row in found[:limit]])
     elif found:
-        say_table(failing.columns, map(output.with_nulls, found[:limit]))
+        say_table(failing.columns, map(with_nulls, found[:limit]))
     else:
         say("No row fails.")
     if len(found) > limit:
@@ -128,6 +132,3 @@ def suggest(lake: Lake, as_json: bool, table: str, files: tuple[Path, ...], as_y
         items = (f"    {s.python},  # failing today: {s.n_fail:,}" for s in found)
         say("\n".join(["from dagster_lakechecks import rules", "", "checks = [", *items, "]"]))
     return PASS
-
-
-COMMANDS = (list_checks, run, rows, suggest)

@@ -14,9 +14,10 @@ import click
 from dagster_lakechecks.catalog.config import S3
 
 if TYPE_CHECKING:
-    from dagster_lakechecks.lake import Lake
+    from dagster_lakechecks.gate.gate import Gate
 
 Function = Callable[..., int]
+COMMANDS: list[click.Command] = []
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -50,19 +51,23 @@ def lake_command(name: str, *, writes: bool = False) -> Callable[[Function], cli
     def decorate(function: Function) -> click.Command:
         @functools.wraps(function)
         def run(**given: Any) -> int:
-            with _open(given, writes) as lake:
-                return function(lake, **given)
+            from dagster_lakechecks.lake import lake_over
+
+            with _open(given, writes) as gate:
+                click.get_current_context().obj = gate
+                return function(lake_over(gate), **given)
 
         command = click.command(name)(run)
         command.params += click.command()(_lake_options(lambda: 0)).params
+        COMMANDS.append(command)
         return command
 
     return decorate
 
 
-def _open(given: dict[str, Any], writes: bool) -> Lake:
+def _open(given: dict[str, Any], writes: bool) -> Gate:
     """Takes the lake's options out of `given`."""
-    from dagster_lakechecks.lake import Lake
+    from dagster_lakechecks.gate.gate import Gate, LakeOptions
 
     names = ("path", "catalog", "data_path", "schema", "sample", "digest")
     options = {name: given.pop(name) for name in names if name in given}
@@ -81,11 +86,11 @@ def _open(given: dict[str, Any], writes: bool) -> Lake:
         options["attach_options"] = {"METADATA_SCHEMA": metadata_schema} if metadata_schema else {}
     elif source("data_path") is click.core.ParameterSource.ENVIRONMENT:
         options["data_path"] = None
-    lake = Lake(read_only=True, **options)  # so that a mistyped location creates nothing
+    gate = Gate.open(LakeOptions(read_only=True, **options))  # a mistyped place creates nothing
     if not writes:
-        return lake
-    lake.close()
-    return Lake(**options)
+        return gate
+    gate.database.close()
+    return Gate.open(LakeOptions(**options))
 
 
 def _s3() -> S3 | None:

@@ -1,6 +1,4 @@
-"""Evaluating an attempt's checks, and deciding whether it may commit."""
-
-from __future__ import annotations
+"""Evaluating a transaction's checks, and deciding whether it may commit."""
 
 import logging
 import os
@@ -15,10 +13,9 @@ from urllib.parse import quote
 import duckdb
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.checking.change import Load
 from dagster_lakechecks.checking.evaluation import Evaluator, Setbacks, blank_result
 from dagster_lakechecks.checking.verdict import Terms, judge
-from dagster_lakechecks.gate.attempt import Attempt
+from dagster_lakechecks.gate.effects import Summary
 from dagster_lakechecks.model.errors import ChecksFailed
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.options import GateOptions, WriteOptions
@@ -29,40 +26,39 @@ from dagster_lakechecks.sql.quoting import literal
 log = logging.getLogger(__name__)
 
 
-def checks_to_run(attempt: Attempt) -> list[Entry]:
-    unbound = {fold(entry.name) for entry, _ in attempt.unbound}
+def checks_to_run(summary: Summary) -> list[Entry]:
+    unbound = {fold(entry.name) for entry, _ in summary.unbound}
     return [
         entry
-        for entry in attempt.book
+        for entry in summary.book
         if fold(entry.name) not in unbound
         and (
-            attempt.why_everything
-            or fold(entry.name) in attempt.edited
-            or _concerns_load(attempt, entry)
+            summary.why_everything
+            or fold(entry.name) in summary.edited
+            or _concerns_load(summary, entry)
         )
     ]
 
 
-def decide(attempt: Attempt, load: Load, options: GateOptions, setbacks: Setbacks) -> Report:
-    """The report of an attempt that may commit. Raises `ChecksFailed` for one that may not."""
-    started = time.perf_counter()
-    evaluator = Evaluator(attempt.session, attempt.book.namespace, load, options, setbacks)
+def decide(
+    session: Session, summary: Summary, options: GateOptions, setbacks: Setbacks, started: float
+) -> Report:
+    """The report of a transaction that may commit. Raises `ChecksFailed` for one that may not."""
+    evaluator = Evaluator(session, summary.book, summary.load, options, setbacks)
     results = [
-        evaluator.result(entry, _terms(attempt, entry, options), attempt.set_aside)
-        for entry in with_severities(checks_to_run(attempt), options.severities)
+        evaluator.result(entry, _terms(summary, entry, options), summary.set_aside(entry.name))
+        for entry in with_severities(checks_to_run(summary), options.severities)
     ]
-    results += [_of_unbound(attempt, entry, why, options) for entry, why in attempt.unbound]
-    if attempt.refusals:
+    results += [_of_unbound(summary, entry, why, options) for entry, why in summary.unbound]
+    if summary.refusals:
         results = [replace(r, action="reject") if r.n_quarantined else r for r in results]
-    report = Report(tuple(results), attempt.base, attempt.seconds + time.perf_counter() - started)
-    refusals = attempt.refusals + _unvalidated(attempt, report, options)
+    report = Report(tuple(results), summary.base, summary.seconds + time.perf_counter() - started)
+    refusals = summary.refusals + _unvalidated(summary, report, options)
     if not refusals and not any(result.rejects for result in report):
         return report
     if options.keep_failures is not None:
-        report = _keep_failures(
-            attempt.session, report, evaluator.failing_rows, options.keep_failures
-        )
-    raise rejection([str(write.table) for write in attempt.writes], report, refusals)
+        report = _keep_failures(session, report, evaluator.failing_rows, options.keep_failures)
+    raise rejection([str(write.table) for write in summary.writes], report, refusals)
 
 
 def rejection(tables: list[str], report: Report, refusals: list[str]) -> ChecksFailed:
@@ -85,58 +81,56 @@ def rejection(tables: list[str], report: Report, refusals: list[str]) -> ChecksF
     return ChecksFailed("\n".join(lines), report)
 
 
-def requirements(attempt: Attempt, options: GateOptions) -> dict[str, Any]:
+def requirements(summary: Summary, options: GateOptions) -> dict[str, Any]:
     """What was demanded of the load, for its stamp."""
-    each = [option for listed in attempt.write_options.values() for option in listed]
+    each = [option for listed in summary.loaded.values() for option in listed]
     required = {
         "checks": options.require_checks or any(option.require_checks for option in each),
         "strict": options.strict or any(option.strict for option in each),
-        "metadata": list(options.require_metadata),
+        "metadata": [] if summary.options.is_housekeeping else list(options.require_metadata),
     }
     return {name: value for name, value in required.items() if value}
 
 
-def _concerns_load(attempt: Attempt, entry: Entry) -> bool:
+def _concerns_load(summary: Summary, entry: Entry) -> bool:
     """A view whose inputs can't be told runs on every load, but a change of rules is no load."""
-    return bool(attempt.loaded) and entry.concerns(attempt.written)
+    return bool(summary.loaded) and entry.concerns(summary.changes)
 
 
-def _terms(attempt: Attempt, entry: Entry, options: GateOptions) -> Terms:
-    if not attempt.why_everything and not _concerns_load(attempt, entry):
+def _terms(summary: Summary, entry: Entry, options: GateOptions) -> Terms:
+    if not summary.why_everything and not _concerns_load(summary, entry):
         return Terms(override="flag")  # a new rule on data that is in the lake already
-    tables = [table for table in attempt.loaded if entry.concerns({table})]
-    by_sql = any(write.mode == "sql" and write.table in tables for write in attempt.writes)
-    each = [option for table in tables for option in attempt.write_options.get(table, ())]
-    if by_sql or attempt.why_everything or not each:
+    tables = [table for table in summary.loaded if entry.concerns({table})]
+    each = [option for table in tables for option in summary.loaded[table]]
+    if summary.why_everything or not each:
         each.append(WriteOptions())
     # Where the writes of one transaction differ, the sternest terms hold.
-    overrides = {option.action or attempt.options.action for option in each}
+    overrides = {option.action or summary.options.action for option in each}
     return Terms(
         scope="load" if all(option.effective_scope == "load" for option in each) else "table",
         override="reject" if "reject" in overrides else "flag" if overrides == {"flag"} else None,
         strict=options.strict or any(option.strict for option in each),
-        gates=bool(attempt.why_everything) or entry.gates(attempt.loaded),
+        gates=bool(summary.why_everything) or entry.gates(summary.loaded),
     )
 
 
-def _of_unbound(attempt: Attempt, entry: Entry, why: str, options: GateOptions) -> CheckResult:
+def _of_unbound(summary: Summary, entry: Entry, why: str, options: GateOptions) -> CheckResult:
     (entry,) = with_severities([entry], options.severities)
     result = replace(blank_result(entry), status="errored", note=why)
-    result = judge(result, entry.record.policy, _terms(attempt, entry, options))
+    result = judge(result, entry.record.policy, _terms(summary, entry, options))
     # A table may yet come, but a rule that does not fit its tables is a mistake at any severity.
     # And while the old version stays in the lake, nothing may pass that it has not judged.
-    excused = entry.reading.missing and fold(entry.name) not in attempt.book.entries
+    excused = entry.reading.missing and fold(entry.name) not in summary.book.entries
     return result if excused else replace(result, action="reject")
 
 
-def _unvalidated(attempt: Attempt, report: Report, options: GateOptions) -> list[str]:
+def _unvalidated(summary: Summary, report: Report, options: GateOptions) -> list[str]:
     applied = [r.name for r in report if r.status in ("passed", "failed")]
-    entries = [attempt.book[name] for name in applied]
+    entries = [summary.book[name] for name in applied]
     refusals = []
-    for table in attempt.loaded:
-        if table not in attempt.book.namespace.tables:
+    for table, each in summary.loaded.items():
+        if table not in summary.book.namespace.tables:
             continue  # it was dropped
-        each = attempt.write_options.get(table, ())
         required = options.require_checks or any(option.require_checks for option in each)
         if required and not any(table == e.owner or table in e.reading.tables for e in entries):
             refusals.append(f"No check applied to {table}, and require_checks is set. Add a rule.")

@@ -2,22 +2,24 @@
 
 from __future__ import annotations
 
+import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import reduce
+from typing import TYPE_CHECKING
 
 import duckdb
 
 from dagster_lakechecks.catalog import bounds, committing, inlining, statistics, undo
-from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim, Lock
-from dagster_lakechecks.catalog.stored_options import StoredOption, lake_option, stored_options
+from dagster_lakechecks.catalog.metadata import StoredOption, lake_option
 from dagster_lakechecks.checking.digest import table_digest
-from dagster_lakechecks.checking.evaluation import Aborted, Setbacks, reveals_values
+from dagster_lakechecks.checking.evaluation import Aborted, Setbacks
 from dagster_lakechecks.gate import decision
-from dagster_lakechecks.gate.attempt import Attempt
+from dagster_lakechecks.gate.effects import Step, Summary
+from dagster_lakechecks.gate.steps import rule_changes, statement, tracking
 from dagster_lakechecks.model.errors import CommitConflict, ConfigError
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions, GateOptions
@@ -27,184 +29,163 @@ from dagster_lakechecks.rulebook.records import RULES_TABLE
 from dagster_lakechecks.sql.quoting import require_storable
 from dagster_lakechecks.writing import alterations
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from dagster_lakechecks.gate.gate import Gate
 
 
 class Passage:
     """It keeps its steps, because a check that raises an error makes all of them run again."""
 
     def __init__(
-        self,
-        database: Database,
-        gate: GateOptions,
-        options: CommitOptions,
-        lock: Lock,
-        claim: Claim | None,
-        sessions: ExitStack,
-        compacts: TableName | None,
+        self, gate: Gate, options: CommitOptions, lock: Lock, claim: Claim | None, stack: ExitStack
     ) -> None:
-        self._database, self._gate, self._options = database, gate, options
-        self._lock, self._claim, self._sessions = lock, claim, sessions
-        self._compacts = compacts
-        self._steps: list[Callable[[Attempt], Any]] = []
+        self._gate, self._database, self._options = gate, gate.database, options
+        self._lock, self._claim, self._sessions = lock, claim, stack
+        self._steps: list[Step] = []
         self._broken = False
-        self._attempt = self._begin()
+        self._begin()
 
-    def run(self, step: Callable[[Attempt], T], doing: str) -> T:
-        self._require_unbroken()
-        self._broken = True
-        with self._database.translating_errors(doing):
+    def run(self, step: Step, doing: str) -> None:
+        with self._unbroken(doing):
             try:
-                result = step(self._attempt)
+                self._apply(step)
             except duckdb.Error as error:
                 if not self._database.works_round(error):
                     raise
                 self._replay()
-                result = step(self._attempt)
+                self._apply(step)
         self._broken = False
         self._steps.append(step)
-        return result
 
     def finish(self) -> Commit:
-        self._require_unbroken()
-        self._broken, setbacks = True, Setbacks()
-        with self._database.translating_errors("finish the transaction"):
+        setbacks = Setbacks()
+        with self._unbroken("finish the transaction"):
             while True:
-                load = self._attempt.finish()
+                self._apply(statement.settle_rows)
+                started = time.perf_counter()
+                self._apply(rule_changes.store_declared)
+                self._apply(tracking.find_added_rows)
                 self._require_claimed()
                 try:
-                    return self._commit(decision.decide(self._attempt, load, self._gate, setbacks))
+                    report = decision.decide(
+                        self._session, self.summary, self._gate.options, setbacks, started
+                    )
                 except Aborted:
                     self._replay()
+                else:
+                    return self._commit(report)
 
-    def _begin(self) -> Attempt:
-        session = self._sessions.enter_context(self._database.session())
+    def _begin(self) -> None:
+        self._session = session = self._sessions.enter_context(self._database.session())
         self._sessions.callback(session.rollback)
-        return Attempt(session, self._options)
+        base, started = session.begin(), time.perf_counter()
+        book = self._gate.shelf.book(session, base)
+        seconds = time.perf_counter() - started
+        self.summary = Summary(self._options, base, book, book.table_ids, seconds)
+
+    def _apply(self, step: Step) -> None:
+        self.summary = reduce(Summary.after, step(self._session, self.summary), self.summary)
 
     def _replay(self) -> None:
-        base = self._attempt.base
+        base = self.summary.base
         self._sessions.close()
-        self._attempt = self._begin()
-        if self._attempt.base != base and self._claim is None:
+        self._begin()
+        if self.summary.base != base and self._claim is None:
             committing.require_undisturbed(self._database, base, None)
         for step in self._steps:
-            step(self._attempt)
+            self._apply(step)
 
     def _commit(self, report: Report) -> Commit:
-        attempt, options = self._attempt, self._options
-        writes = self._described_writes()
+        summary, options, database = self.summary, self._options, self._database
+        writes, ids = self._described_writes(), summary.table_ids
         if options.dry_run:
-            return Commit(attempt.base, report, False, writes, dry_run=True)
+            return Commit(summary.base, report, False, writes, dry_run=True)
+        revealing = {entry.name for entry in summary.book if entry.kind.shows_value}
+        results = (replace(r, value=None) if r.name in revealing else r for r in report)
         stamp = Stamp(
-            base_snapshot=attempt.base,
-            report=self._without_row_values(report),
+            base_snapshot=summary.base,
+            report=replace(report, results=tuple(results)),
             status=report.status,
             writes=tuple(write for write in writes if not write.already_loaded),
             commit_id=uuid.uuid4().hex,
-            engine=self._database.engine,
+            engine=database.engine,
             metadata=options.metadata,
-            required=decision.requirements(attempt, self._gate),
+            required=decision.requirements(summary, self._gate.options),
             dagster=options.dagster,
         )
         self._lock.confirm()
-        changed_ids, watched, before = self._changed_ids(), self._watched(), None
-        if self._database.config.backend == "postgres":
-            before = undo.remember(self._database, attempt.base, changed_ids)
+        changed = {*summary.changes, *summary.compacted}
+        changed_ids = None if summary.why_everything else {ids[t] for t in changed if t in ids}
+        watched, before = self._watched(), None
+        if database.config.backend == "postgres":
+            before = undo.remember(database, summary.base, changed_ids)
         if watched is not None and before and before.next_snapshot is not None:
-            committing.require_undisturbed(self._database, attempt.base, watched)
-        rebase = watched is not None
-        earlier_bounds = bounds.read(self._database, changed_ids)
-        reshaped = attempt.table_ids.keys() & alterations.reshaped(attempt.session)
-        with inlining.renewed(self._database, [attempt.table_ids[table] for table in reshaped]):
-            snapshot_id = committing.commit(attempt.session, stamp, options, before, rebase)
-        if snapshot_id is None:
-            return Commit(attempt.base, report, False, writes)
-        is_complete = changed_ids is not None and attempt.written <= attempt.table_ids.keys()
-        statistics.mend_after_commit(
-            self._database, snapshot_id, earlier_bounds, changed_ids if is_complete else None
-        )
-        return Commit(snapshot_id, report, True, writes)
-
-    def _changed_ids(self) -> set[int] | None:
-        """Of the tables that were there before. None for any table."""
-        attempt, ids = self._attempt, self._attempt.table_ids
-        tables = {self._compacts} if self._compacts else attempt.written
-        return None if attempt.why_everything else {ids[t] for t in tables if t in ids}
+            committing.require_undisturbed(database, summary.base, watched)
+        earlier_bounds = bounds.read(database, changed_ids)
+        reshaped = [ids[table] for table in alterations.reshaped(self._session) if table in ids]
+        with inlining.renewed(database, reshaped):
+            made = committing.commit(self._session, stamp, options, before, watched is not None)
+        if made is None:
+            return Commit(summary.base, report, False, writes)
+        known_ids = changed_ids if changed <= ids.keys() else None
+        statistics.mend_after_commit(database, made, earlier_bounds, known_ids)
+        return Commit(made, report, True, writes)
 
     def _watched(self) -> set[TableName] | None:
         """The tables whose change would outdate the verdict. None where any commit must."""
-        if self._database.config.locking == "lake" or self._attempt.why_everything:
+        if self._database.config.locking == "lake" or self.summary.why_everything:
             return None
         if (reads := self._read_by_checks()) is None:
             return None
         queried = self._claim.reads if self._claim else ()
-        return {RULES_TABLE, *reads, *queried, *(write.table for write in self._attempt.writes)}
+        return {RULES_TABLE, *reads, *queried, *(write.table for write in self.summary.writes)}
 
     def _read_by_checks(self) -> frozenset[TableName] | None:
-        readings = [entry.reading for entry in decision.checks_to_run(self._attempt)]
+        readings = [entry.reading for entry in decision.checks_to_run(self.summary)]
         if any(reading.opaque for reading in readings):
             return None
         return frozenset(table for reading in readings for table in reading.tables)
 
     def _described_writes(self) -> tuple[TableWrite, ...]:
-        attempt, ids = self._attempt, self._attempt.table_ids
-        tables = {write.table for write in attempt.writes} & attempt.book.namespace.tables
-        digests = {t: table_digest(attempt.session, t) for t in tables if self._gate.digest}
+        writes, ids = self.summary.writes, self.summary.table_ids
+        tables = {write.table for write in writes} & self.summary.book.namespace.tables
+        digests = {t: table_digest(self._session, t) for t in tables if self._gate.options.digest}
         return tuple(
-            replace(write, table_id=ids.get(write.table), digest=digests.get(write.table))
-            for write in attempt.writes
+            replace(w, table_id=ids.get(w.table), digest=digests.get(w.table)) for w in writes
         )
-
-    def _without_row_values(self, report: Report) -> Report:
-        book = self._attempt.book
-        revealing = {e.name for e in book if e.record.rule and reveals_values(e.record.rule)}
-        results = (replace(r, value=None) if r.name in revealing else r for r in report)
-        return replace(report, results=tuple(results))
 
     def _require_claimed(self) -> None:
         """The claim was planned before the lock was taken, and the rules may have changed since."""
         if self._claim is None:
             return
-        reads = self._read_by_checks()
-        if (
-            self._attempt.rules_changed
-            or reads is None
-            or not self._claim.covers(Claim(frozenset(), reads))
-        ):
+        reads = None if self.summary.rules_changed else self._read_by_checks()
+        if reads is None or not self._claim.covers(Claim(frozenset(), reads)):
             raise CommitConflict("The lake's rules changed while the load waited. Run it again.")
 
-    def _require_unbroken(self) -> None:
+    def _unbroken(self, doing: str) -> AbstractContextManager[None]:
+        """The transaction counts as broken from here on, until a step has ended well."""
         if self._broken:
             raise ConfigError(
                 "This transaction has ended, or one of its steps failed, and nothing more of it "
                 "can be written. Start a new one."
             )
+        self._broken = True
+        return self._database.translating_errors(doing)
 
 
 @contextmanager
 def open_passage(
-    database: Database,
-    gate: GateOptions,
-    options: CommitOptions,
-    purpose: str,
-    claim: Claim | None = None,
-    compacts: TableName | None = None,
+    gate: Gate, options: CommitOptions, purpose: str, claim: Claim | None = None
 ) -> Iterator[Passage]:
-    """Whatever has not been committed by `finish` when the block ends is rolled back.
-
-    `compacts` names a table whose files the steps rearrange.
-    """
-    lock = database.new_lock()
-    if run_id := (options.dagster or {}).get("run_id"):
-        purpose += f" in run {run_id[:8]}"
+    """Whatever has not been committed by `finish` when the block ends is rolled back."""
+    lock = gate.database.new_lock()
+    purpose += f" in run {options.run_id[:8]}" if options.run_id else ""
     with ExitStack() as held, ExitStack() as sessions:
-        with database.translating_errors(purpose):
-            stored = stored_options(database)
-            require_complete(gate, options, stored)
+        with gate.database.translating_errors(purpose):
+            require_complete(gate.options, options, stored := gate.database.metadata.options())
             held.enter_context(lock.hold(purpose, claim))
-            inlining.stop(database, stored)
-            passage = Passage(database, gate, options, lock, claim, sessions, compacts)
+            inlining.stop(gate.database, stored)
+            passage = Passage(gate, options, lock, claim, sessions)
         yield passage
 
 
@@ -214,7 +195,8 @@ def require_complete(
     require_storable(options.author, "The commit's author", ConfigError)
     require_storable(options.message, "The commit's message", ConfigError)
     given = {"author": options.author, "message": options.message, **options.metadata}
-    if missing := [name for name in gate.require_metadata if not (given.get(name) or "").strip()]:
+    required = () if options.is_housekeeping else gate.require_metadata
+    if missing := [name for name in required if not (given.get(name) or "").strip()]:
         raise ConfigError(
             f"This lake requires {' and '.join(missing)} on every commit, so nothing was written. "
             f"Give metadata={{{missing[0]!r}: …}}."

@@ -1,13 +1,16 @@
 """The relations that `Lake` gives out, which read and never write."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, cast
 
 from duckdb import DuckDBPyConnection, DuckDBPyRelation, Expression
 
+from dagster_lakechecks.catalog.database import Parameters, Session, use_schema
+from dagster_lakechecks.checking.scans import Scans
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.rulebook.book import Entry, Rulebook
+from dagster_lakechecks.rulebook.shelf import read_namespace
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.namespace import Namespace
 
@@ -18,6 +21,27 @@ _REMEDY = (
     "Change the lake by lake.write, or by tx.sql inside `with lake.transaction() as tx`, or use "
     "lake.connection() to go round the gate."
 )
+
+
+def query(gate: Gate, sql: str, parameters: Parameters) -> DuckDBPyRelation:
+    with gate.database.session() as session:
+        namespace = read_namespace(session, session.begin(), (), gate.shelf.memo)
+    require_query(sql, namespace, "Lake.sql")
+    connection = gate.database.user_connection()
+    return for_reading(connection, connection.sql(sql, params=parameters), namespace)
+
+
+def failing_rows(gate: Gate, select: Callable[[Rulebook], list[Entry]]) -> DuckDBPyRelation:
+    (entry,) = select(book := gate.book())
+    if entry.record.unsupported and not entry.stored:
+        raise ConfigError(f"{entry.name}: {entry.record.unsupported}")
+    if entry.sql is None:
+        why = "is about loads" if entry.kind.is_about_loads else "has no view"
+        raise ConfigError(f"{entry.name} {why}, so it has no failing rows.")
+    side_effects.require_reading(entry.sql, book.namespace, f"The check {entry.name}")
+    session = Session(gate.database, connection := gate.database.cursor())
+    use_schema(connection, session.alias, "main")
+    return for_reading(connection, connection.sql(Scans(session).view(entry)), book.namespace)
 
 
 def require_query(sql: str, namespace: Namespace, what: str) -> None:

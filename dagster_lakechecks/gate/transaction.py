@@ -1,7 +1,5 @@
 """The transaction that a user's `with` block holds."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Unpack
@@ -9,19 +7,16 @@ from typing import Unpack
 import duckdb
 
 from dagster_lakechecks.catalog import statistics
-from dagster_lakechecks.catalog.database import Database, Parameters
+from dagster_lakechecks.catalog.database import Parameters
 from dagster_lakechecks.gate import relations
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.passage import Passage, open_passage
-from dagster_lakechecks.gate.statement_step import Statement
 from dagster_lakechecks.gate.steps import rule_changes
-from dagster_lakechecks.gate.steps.write import Write, staged
+from dagster_lakechecks.gate.steps.statement import Statement
+from dagster_lakechecks.gate.steps.write import staged
 from dagster_lakechecks.model.errors import ConfigError
-from dagster_lakechecks.model.names import TableLike, TableName
-from dagster_lakechecks.model.options import (
-    CommitOptions,
-    GateOptions,
-    WriteArguments,
-)
+from dagster_lakechecks.model.names import TableLike
+from dagster_lakechecks.model.options import CommitOptions, WriteArguments
 from dagster_lakechecks.model.result import Commit
 from dagster_lakechecks.model.rule import Rule
 
@@ -29,10 +24,8 @@ from dagster_lakechecks.model.rule import Rule
 class Transaction:
     """Writes that pass one gate and make one snapshot. Get one from `Lake.transaction`."""
 
-    def __init__(
-        self, database: Database, gate: GateOptions, passage: Passage, batches: ExitStack
-    ) -> None:
-        self._database, self._gate, self._passage, self._batches = database, gate, passage, batches
+    def __init__(self, gate: Gate, passage: Passage, batches: ExitStack) -> None:
+        self._gate, self._passage, self._batches = gate, passage, batches
         self._commit: Commit | None = None
 
     @property
@@ -44,14 +37,13 @@ class Transaction:
 
     def write(self, table: TableLike, source: object, **options: Unpack[WriteArguments]) -> None:
         """Like `Lake.write`. A `Query` sees the transaction's earlier writes."""
-        name = self._name(table)
-        write = Write(name, source, self._gate.for_write(name, options))
+        write = self._gate.write_step(table, source, options)
         if write.options.fail_fast:
             raise ConfigError(
                 "fail_fast is for Lake.write. In a transaction a later step may still mend the row."
             )
         if not write.is_query:
-            write = self._batches.enter_context(staged(self._database, self._gate, write))
+            write = self._batches.enter_context(staged(self._gate, write))
         self._passage.run(write, f"load {write.table}")
 
     def sql(self, sql: str, parameters: Parameters = None) -> duckdb.DuckDBPyRelation:
@@ -59,30 +51,22 @@ class Transaction:
 
         After a statement that changes a definition, every check in the lake runs.
         """
-        rows, namespace = self._passage.run(Statement(sql, parameters), "run the statement")
-        connection = self._database.cursor()
-        return relations.for_reading(connection, connection.from_arrow(rows), namespace)
+        self._passage.run(statement := Statement(sql, parameters), "run the statement")
+        connection, namespace = self._gate.database.cursor(), self._passage.summary.book.namespace
+        return relations.for_reading(connection, connection.from_arrow(statement.rows), namespace)
 
     def add_checks(self, table: TableLike, checks: Sequence[Rule] | Rule) -> None:
         """Add or change rules. They gate this transaction's writes too."""
-        self._passage.run(rule_changes.add(self._name(table), checks), "add the checks")
+        self._passage.run(rule_changes.add(self._gate.name(table), checks), "add the checks")
 
     def drop_checks(self, names: str | Sequence[str]) -> None:
         self._passage.run(rule_changes.drop(names), "drop the checks")
 
-    def _name(self, table: TableLike) -> TableName:
-        return TableName.parse(table, self._database.config.schema)
-
 
 @contextmanager
-def open_transaction(
-    database: Database, gate: GateOptions, options: CommitOptions
-) -> Iterator[Transaction]:
-    statistics.mend_for_sql(database)
-    with (
-        ExitStack() as batches,
-        open_passage(database, gate, options, "run a transaction") as passage,
-    ):
-        transaction = Transaction(database, gate, passage, batches)
+def open_transaction(gate: Gate, options: CommitOptions) -> Iterator[Transaction]:
+    statistics.mend_for_sql(gate.database)
+    with ExitStack() as batches, open_passage(gate, options, "run a transaction") as passage:
+        transaction = Transaction(gate, passage, batches)
         yield transaction
         transaction._commit = passage.finish()

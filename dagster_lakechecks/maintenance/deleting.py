@@ -5,20 +5,16 @@ DuckLake's own choice can't be trusted. It compares paths as text, so that every
 So the files are chosen here, and DuckLake only removes them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
 from itertools import dropwhile
 
-from dagster_lakechecks.catalog import attach, other_lakes, paths
+from dagster_lakechecks.catalog import attach, cleanup, other_lakes, paths
 from dagster_lakechecks.catalog.database import Database, Session
 from dagster_lakechecks.catalog.paths import DUCKLAKE_PREFIX, CatalogPaths, name_of
 from dagster_lakechecks.model.errors import LakeUnavailable
-
-_NO_FILE_ID = 2**62
 
 
 @dataclass
@@ -66,7 +62,7 @@ def delete_files(database: Database, unused_since: datetime, orphaned_since: dat
             survey.choose_old(deletion, unused_since.timestamp())
             sharers = _sharers(session, catalog.data_path)
             survey.choose_orphans(deletion, listed, orphaned_since.timestamp(), sharers)
-            _carry_out(session, deletion)
+            cleanup.delete_files(session, deletion.old | deletion.orphans, deletion.settled_ids)
     return deletion
 
 
@@ -175,25 +171,3 @@ def _sharers(session: Session, folder: str) -> list[str]:
     database = attach.metadata_database(config)
     schemas = other_lakes.schemas_using(session.connection, database, folder)
     return [schema for schema in schemas if schema != attach.metadata_schema(config)]
-
-
-def _carry_out(session: Session, deletion: Deletion) -> None:
-    """DuckDB deletes an object only from DuckLake's schedule, so ours go there, dated 1970."""
-    doomed = sorted(deletion.old | deletion.orphans)
-    if not (doomed or deletion.settled_ids):
-        return
-    schedule = session.database.metadata_table("ducklake_files_scheduled_for_deletion")
-    session.execute("BEGIN")
-    session.execute(
-        f"DELETE FROM {schedule} WHERE data_file_id IN (SELECT unnest(?::BIGINT[]))",
-        [sorted(deletion.settled_ids)],
-    )
-    session.execute(
-        f"INSERT INTO {schedule} SELECT ?, unnest(?::VARCHAR[]), true, to_timestamp(0)",
-        [_NO_FILE_ID, doomed],
-    )
-    session.execute("COMMIT")
-    session.execute(
-        "CALL ducklake_cleanup_old_files(?, older_than => TIMESTAMPTZ '1971-01-01')",
-        [session.alias],
-    )

@@ -1,21 +1,19 @@
 """Bringing back a table's earlier rows, as a new load through the gate."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from dagster_lakechecks.audit.history import commits_of
-from dagster_lakechecks.audit.past import Past, why_unrepeatable
+from dagster_lakechecks.audit.past import Past
 from dagster_lakechecks.audit.timeline import Timeline
-from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.deletion_vectors import WHY_UNRELIABLE, unreliable_tables
 from dagster_lakechecks.catalog.tables import describe
-from dagster_lakechecks.checking import inspection
-from dagster_lakechecks.gate import loading
+from dagster_lakechecks.checking.scans import Scans
+from dagster_lakechecks.gate.gate import Gate
+from dagster_lakechecks.gate.selection import Selection
 from dagster_lakechecks.gate.steps.write import Write
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.model.options import CommitOptions, GateOptions, WriteOptions
+from dagster_lakechecks.model.options import CommitOptions, WriteOptions
 from dagster_lakechecks.model.result import Commit
 from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.sql.quoting import qualified
@@ -24,18 +22,14 @@ _PASSING = ("passed", "warned")
 
 
 def restore(
-    database: Database,
-    gate: GateOptions,
-    options: CommitOptions,
-    table: TableName,
-    snapshot_id: int | None,
+    gate: Gate, options: CommitOptions, table: TableName, snapshot_id: int | None
 ) -> Commit:
     """With no snapshot, to the last that passed."""
-    timeline = Timeline(database)
+    timeline = Timeline(database := gate.database)
     timeline.require_table(table)
-    past = Past(database, timeline)
+    past = Past(gate, timeline)
     if snapshot_id is None:
-        snapshot_id = _last_passed(database, gate, timeline, past, table)
+        snapshot_id = _last_passed(gate, timeline, past, table)
     name = _name_at(timeline, table, snapshot_id)
     if name is None:
         raise ConfigError(f"There was no table {table} at snapshot {snapshot_id}. Choose another.")
@@ -46,7 +40,7 @@ def restore(
         )
     not_null: tuple[str, ...] = ()
     if timeline.id_at(table, timeline.latest) is None:
-        with past.at(snapshot_id).session() as session:
+        with past.at(snapshot_id).database.session() as session:
             not_null = tuple(
                 c.name for c in describe(session, session.table(name)) if not c.nullable
             )
@@ -61,7 +55,7 @@ def restore(
         message=options.message or f"Restore the table to snapshot {snapshot_id}",
         metadata={**options.metadata, "restored_from": str(snapshot_id)},
     )
-    return loading.load(database, gate, options, [write])
+    return gate.load([write], options)
 
 
 def _name_at(timeline: Timeline, table: TableName, snapshot_id: int) -> TableName | None:
@@ -72,23 +66,21 @@ def _name_at(timeline: Timeline, table: TableName, snapshot_id: int) -> TableNam
     return None if timeline.id_at(table, snapshot_id) is None else table
 
 
-def _last_passed(
-    database: Database, gate: GateOptions, timeline: Timeline, past: Past, table: TableName
-) -> int:
+def _last_passed(gate: Gate, timeline: Timeline, past: Past, table: TableName) -> int:
     """A stamp may speak only of one load or one new rule, so the whole table is checked too."""
-    for commit in reversed(commits_of(database, timeline, table)):
+    for commit in reversed(commits_of(gate, timeline, table)):
         if commit.id not in timeline.live or not commit.stamp:
             continue
         name = _name_at(timeline, table, commit.id)
         if name is None or commit.stamp.status not in _PASSING:
             continue
-        entries = inspection.Selection(name)(past.book(commit.id))
-        with past.at(commit.id).session() as session:
-            entries = [entry for entry in entries if not why_unrepeatable(session, entry)]
+        entries = Selection(name)(past.book(commit.id))
+        with past.at(commit.id).database.session() as session:
+            entries = [entry for entry in entries if not Scans(session).why_unrepeatable(entry)]
         if not entries and not any(result.table == name for result in commit.stamp.report):
             continue
-        selection = inspection.Selection(names=[entry.name for entry in entries])
-        if inspection.run_checks(past.at(commit.id), gate, selection).status != "failed":
+        selection = Selection(names=[entry.name for entry in entries])
+        if past.at(commit.id).run_checks(selection).status != "failed":
             return commit.id
     raise ConfigError(
         f"{table} has passed its checks at no gated commit that the lake still keeps. Give the "

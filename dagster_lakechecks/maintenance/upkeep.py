@@ -4,33 +4,30 @@ Each step takes the lake's lock, under which alone a gated load has uncommitted 
 go of it again, so that loads wait for one step and not for the whole upkeep.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 
 from dagster_lakechecks.audit import archive
-from dagster_lakechecks.catalog import snapshots, statistics
+from dagster_lakechecks.catalog import cleanup, statistics
 from dagster_lakechecks.catalog.database import Database, Row, Session
 from dagster_lakechecks.catalog.locks import Claim
-from dagster_lakechecks.catalog.stored_options import StoredOption, stored_options
-from dagster_lakechecks.gate import loading
-from dagster_lakechecks.gate.attempt import Attempt
+from dagster_lakechecks.catalog.metadata import StoredOption
+from dagster_lakechecks.gate.effects import Compacted, Effect, Step, Summary
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.maintenance import deleting, zeros
 from dagster_lakechecks.model.errors import ConfigError, LakeUnavailable
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.model.options import CommitOptions, GateOptions
+from dagster_lakechecks.model.options import CommitOptions
 
 YOUNGEST_ORPHAN = timedelta(hours=1)
 """A client outside the gate takes no lock, and its uncommitted files look like orphans."""
 
 _DEFAULT_AGES = {"expire_older_than": timedelta(days=30), "delete_older_than": timedelta(days=1)}
 _DEFAULT_MAX_DELETED = 0.2
-_SIGN_OF_INLINED_ROWS = "Failed to read inlined-data aggregates"
 
-_Commit = Callable[[str, Callable[[Attempt], object], TableName | None], None]
+_Commit = Callable[[str, Step, TableName | None], None]
 
 
 @dataclass(frozen=True)
@@ -59,37 +56,29 @@ class UpkeepReport:
 
 
 def upkeep(
-    database: Database,
-    gate: GateOptions,
-    *,
-    keep: timedelta | None = None,
-    grace: timedelta | None = None,
-    max_deleted: float | None = None,
-    author: str | None = None,
-    message: str | None = None,
-    metadata: Mapping[str, str] | None = None,
+    gate: Gate,
+    options: CommitOptions,
+    keep: timedelta | None,
+    grace: timedelta | None,
+    max_deleted: float | None,
 ) -> UpkeepReport:
-    """Compact, expire snapshots older than `keep`, and delete files unused for `grace`.
-
-    A file is rewritten once `max_deleted` is the share of its rows that have been deleted. What
-    is None comes from the lake's stored options.
-    """
+    """A file is rewritten once `max_deleted` is the share of its rows that have been deleted."""
     require_valid(keep, grace, max_deleted)
-    gate = replace(gate, require_metadata=())  # it is demanded of loads, and this is none
+    database = gate.database
 
-    def commit(purpose: str, step: Callable[[Attempt], object], table: TableName | None) -> None:
-        options = CommitOptions(author, message or f"Upkeep: {purpose}", metadata or {})
+    def commit(purpose: str, step: Step, table: TableName | None) -> None:
+        message = options.message or f"Upkeep: {purpose}"
         alone = database.config.locking == "table"
         claim = Claim(frozenset([table]), frozenset()) if table and alone else None
-        loading.run(database, gate, options, [step], purpose, lambda: claim, compacts=table)
+        gate.run([step], purpose, replace(options, message=message), lambda: claim)
 
     with database.translating_errors("do the upkeep"):
-        stored = stored_options(database)
+        stored = database.metadata.options()
         keep = _stored_age(database, stored, "expire_older_than") if keep is None else keep
         grace = _stored_age(database, stored, "delete_older_than") if grace is None else grace
         deleting.require_no_file_lost(database)
         n_mended = statistics.mend_all(database)
-        n_compacted, notes = _compact(database, commit, stored, max_deleted)
+        n_compacted, notes = _compact(database, commit, max_deleted)
         n_expired = _expire(database, commit, _ago(keep))
         gone = deleting.delete_files(database, _ago(grace), _ago(max(grace, YOUNGEST_ORPHAN)))
     return UpkeepReport(
@@ -131,12 +120,12 @@ def _stored_age(database: Database, stored: Sequence[StoredOption], name: str) -
 
 
 def _compact(
-    database: Database, commit: _Commit, stored: Sequence[StoredOption], max_deleted: float | None
+    database: Database, commit: _Commit, max_deleted: float | None
 ) -> tuple[int, list[str]]:
     notes: dict[str, None] = {}
 
     def allowed(n_files: int, kind: str) -> Iterator[tuple[TableName, Mapping[str, str]]]:
-        for table, options in _tables_with(database, stored, n_files, kind):
+        for table, options in database.metadata.tables_with(n_files, kind):
             if options.get("auto_compact", "true") == "true":
                 yield table, options
             else:
@@ -153,22 +142,23 @@ def _compact(
     def run(function: str, table: TableName, **options: object) -> int:
         done: list[Row] = []
 
-        def step(attempt: Attempt) -> None:
-            if table not in attempt.book.namespace.tables:
+        def step(session: Session, so_far: Summary) -> Iterator[Effect]:
+            if table not in so_far.book.namespace.tables:
                 return  # it was dropped meanwhile
-            if zeros.sign_matters(attempt.session, attempt.book, table):
+            if zeros.sign_matters(session, so_far.book, table):
                 notes[
                     f"{table} was not compacted, because its zeros could turn into the -0.0 that "
                     "it holds, and a check can tell the two apart. Update those values to 0."
                 ] = None
             else:
                 named = {"schema": table.schema, **options}
-                done[:] = _call(attempt.session, function, table.name, **named)
+                done[:] = cleanup.call(session, function, table.name, **named)
+                yield Compacted(table)
 
         try:
             commit("compact files", step, table)
         except LakeUnavailable as error:
-            if _SIGN_OF_INLINED_ROWS not in str(error):
+            if cleanup.SIGN_OF_INLINED_ROWS not in str(error):
                 raise
             notes[
                 f"The files of {table} keep their deleted rows, because DuckLake can't rewrite "
@@ -179,45 +169,23 @@ def _compact(
 
     n_rewritten = sum(
         run("rewrite_data_files", table, delete_threshold=threshold(table, options))
-        for table, options in allowed(1, "ducklake_delete_file")
+        for table, options in allowed(1, "delete")
     )
-    n_merged = sum(
-        run("merge_adjacent_files", table) for table, _ in allowed(2, "ducklake_data_file")
-    )
+    n_merged = sum(run("merge_adjacent_files", table) for table, _ in allowed(2, "data"))
     return n_rewritten + n_merged, list(notes)
-
-
-def _tables_with(
-    database: Database, stored: Sequence[StoredOption], n_files: int, kind: str
-) -> Iterator[tuple[TableName, Mapping[str, str]]]:
-    """The tables that have so many files, each with the stored options that hold for it."""
-    rows = database.native_metadata(
-        "SELECT schema_id, table_id, schema_name, table_name FROM {schema}ducklake_table t "
-        "JOIN {schema}ducklake_schema USING (schema_id) WHERE t.end_snapshot IS NULL "
-        f"AND table_id IN (SELECT table_id FROM {{schema}}{kind} WHERE end_snapshot IS NULL "
-        f"GROUP BY table_id HAVING count(*) >= {n_files:d}) ORDER BY table_id"
-    )
-    for schema_id, table_id, *name in rows:
-        scopes = [(None, None), ("schema", int(schema_id)), ("table", int(table_id))]
-        held = (o for scope in scopes for o in stored if (o.scope, o.scope_id) == scope)
-        yield TableName(*name), {option.name: option.value for option in held}
 
 
 def _expire(database: Database, commit: _Commit, before: datetime) -> int:
     # Only from the old end, since a gap breaks the chain of stamps and writers' clocks may differ.
-    old = list(takewhile(lambda s: s.time < before, snapshots.read_snapshots(database)[:-1]))
+    old = list(takewhile(lambda s: s.time < before, database.metadata.snapshots()[:-1]))
     if not old:
         return 0
-    commit("archive snapshots", lambda attempt: archive.store(attempt.session, old), None)
+
+    def step(session: Session, _: Summary) -> list[Effect]:
+        archive.store(session, old)
+        return []  # no load, and no check is run for it
+
+    commit("archive snapshots", step, None)
     with database.new_lock().hold("expire snapshots"), database.session() as session:
         versions = [snapshot.id for snapshot in old]
-        return len(_call(session, "expire_snapshots", versions=versions))
-
-
-def _call(session: Session, function: str, *arguments: object, **named: object) -> list[Row]:
-    markers = ", ".join(["?", *("?" for _ in arguments), *(f'"{name}" => ?' for name in named)])
-    values = [session.alias, *arguments, *named.values()]
-    # Times come back as text, since DuckDB needs pytz to hand them to Python.
-    return session.execute(
-        f"SELECT COLUMNS(*)::VARCHAR FROM ducklake_{function}({markers})", values
-    )
+        return len(cleanup.call(session, "expire_snapshots", versions=versions))

@@ -1,17 +1,13 @@
 """Where a compaction could change a count: it gives all zeros of a page the sign of the first."""
 
-from __future__ import annotations
-
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
-from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.sql import trees
 from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.writing.pending import NEGATIVE_ZEROS
 from dagster_lakechecks.writing.sqltypes import Type, any_leaf, any_of
-
-_SHOW_THE_SIGN = {"/", "//", "**", "^", "pow", "power", "atan2", "||", "concat", "format", "printf"}
 
 
 def sign_matters(session: Session, book: Rulebook, table: TableName) -> bool:
@@ -30,9 +26,6 @@ def sign_matters(session: Session, book: Rulebook, table: TableName) -> bool:
 
 def _may_see_the_sign(entry: Entry) -> bool:
     reading = entry.reading
-    if entry.record.kind not in ("expression", "query", "view"):
+    if not entry.kind.has_users_sql:
         return False
-    return bool(reading.irregular or reading.volatile) or any(
-        node.get("function_name") in _SHOW_THE_SIGN or node.get("class") == "CAST"
-        for node in syntax.walk(reading.tree)
-    )
+    return bool(reading.irregular or reading.volatile) or trees.may_see_a_zeros_sign(reading.tree)

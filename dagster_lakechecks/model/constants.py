@@ -1,7 +1,5 @@
 """A rule's constants in JSON, with their types kept."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable

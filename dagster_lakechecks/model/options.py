@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from datetime import date
 from typing import Any, Literal, TypedDict
 
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
-from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.policy import Severity, Tolerance, exceeds
 from dagster_lakechecks.model.result import Scope
 from dagster_lakechecks.model.rule import Rule
-from dagster_lakechecks.model.source import Partition, detach_mappings, detached
+from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import as_names, require_count, require_known
 
@@ -79,8 +78,6 @@ class WriteOptions:
         for name in ("key", "not_null", "partition_by"):
             if name in options:
                 options[name] = as_names(name, options[name])
-        if "partition" in options:  # a step may run again after the caller has reused it
-            options["partition"] = detached(options["partition"])
         if "checks" in options:
             options["checks"] = as_rules(options["checks"])
         if isinstance(day := options.get("business_date"), str):
@@ -91,7 +88,6 @@ class WriteOptions:
         return cls(**options)
 
     def __post_init__(self) -> None:
-        detach_mappings(self)
         if (self.mode == "merge") != bool(self.key):
             raise ConfigError("mode='merge' and key=[…] go together. Give both, or neither.")
         if self.load_id is not None and self.mode != "append":
@@ -127,13 +123,16 @@ class CommitOptions:
     dry_run: bool = False
     dagster: Mapping[str, Any] | None = None
     """The stamp's `dagster` section: `run_id` and `assets`."""
+    is_housekeeping: bool = False
+    """The library makes it for itself, so the lake's `require_metadata` is not asked of it."""
 
-    def __post_init__(self) -> None:
-        detach_mappings(self)
+    @property
+    def run_id(self) -> str | None:
+        return (self.dagster or {}).get("run_id")
 
 
 @typed
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class GateOptions:
     """What holds for every load of one `Lake`. docs/configuration.md describes each option."""
 
@@ -141,25 +140,15 @@ class GateOptions:
     sample: int = 5
     strict: bool = False
     require_checks: bool = False
-    require_metadata: tuple[str, ...] = ()
+    require_metadata: str | Sequence[str] = ()
     keep_failures: str | os.PathLike[str] | None = None
     check_timeout: float | None = None
     force_full: bool = False
     digest: bool = False
-    standing: Mapping[TableName, tuple[tuple[Rule, ...], str | None]] = field(default_factory=dict)
-    """Rules that every write of a table declares, and their origin. The YAML component has them."""
-
-    def for_write(self, table: TableName, given: Mapping[str, Any]) -> WriteOptions:
-        options = WriteOptions.parse(given)
-        if table not in self.standing:
-            return options
-        rules, origin = self.standing[table]
-        if options.checks is None:
-            return replace(options, checks=rules, origin=origin)
-        return replace(options, checks=joined(rules, options.checks))
 
     def __post_init__(self) -> None:
-        detach_mappings(self)
+        names = as_names("require_metadata", self.require_metadata)
+        object.__setattr__(self, "require_metadata", names)
         require_count("sample", self.sample)
         if self.check_timeout is not None and not self.check_timeout > 0:
             raise ConfigError(f"check_timeout={self.check_timeout!r} must be more than 0 seconds.")

@@ -1,9 +1,8 @@
 """What checking and committing give back."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 from dagster_lakechecks.model.names import TableName, fold
@@ -162,6 +161,8 @@ def to_json(value: Any) -> Any:
     """A result, or any other value of this package, as plain JSON."""
     if isinstance(value, TableName):
         return value.to_json()
+    if isinstance(value, datetime):
+        return value.isoformat()
     if hasattr(value, "__dataclass_fields__"):
         return {name: to_json(getattr(value, name)) for name in value.__dataclass_fields__}
     if isinstance(value, Mapping):

@@ -86,37 +86,3 @@ class Check:
     @property
     def action(self) -> Action:
         return self.policy.effective_action
-
-
-ROW_KINDS = frozenset(
-    {"not_null", "accepted_values", "accepted_range", "matches", "length"}
-    | {"expression", "concatenation", "relationships"}
-)
-"""Rules that point at rows of their own table, and so can quarantine them."""
-
-GROUP_KINDS = frozenset({"unique", "group_row_count"})
-"""Rules that return a row for each failing key."""
-
-FIGURE_KINDS = frozenset(
-    {"null_rate", "aggregate", "not_unique", "equal_row_count", "freshness", "row_count"}
-)
-"""Rules about the table as a whole. They measure one figure, and return it if it is wrong."""
-
-LOAD_KINDS = frozenset({"batch_size", "volume_change", "deadline"})
-"""Rules about a load. They have no view."""
-
-FOREIGN_KIND = "view"
-KINDS = ROW_KINDS | GROUP_KINDS | FIGURE_KINDS | LOAD_KINDS | {"no_gaps", "query", FOREIGN_KIND}
-
-
-def require_fitting_policy(kind: str, policy: Policy) -> None:
-    if policy.action == "quarantine" and kind not in ROW_KINDS:
-        raise InvalidRule(
-            f"A {kind} rule can't point at rows of a batch, so it can't quarantine them. Use "
-            f"action='reject' or 'flag'. These can: {', '.join(sorted(ROW_KINDS))}."
-        )
-    if policy.has_tolerance and kind in FIGURE_KINDS | LOAD_KINDS:
-        raise InvalidRule(
-            f"A {kind} rule judges one figure, not a number of rows, so it takes no warn_above or "
-            "error_above. Declare it twice, with two names, bounds and severities."
-        )

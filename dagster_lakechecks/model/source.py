@@ -1,7 +1,5 @@
 """Values that say which rows to write, and which rows they replace."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -19,13 +17,6 @@ def detached(value: Any) -> Any:
     if type(value) in (list, tuple, set):
         return type(value)(map(detached, value))
     return bytes(value) if isinstance(value, bytearray | memoryview) else value
-
-
-def detach_mappings(options: object) -> None:
-    """Give a frozen dataclass its own copy of each mapping that it was handed."""
-    for name, value in vars(options).items():
-        if isinstance(value, Mapping):
-            object.__setattr__(options, name, detached(value))
 
 
 @dataclass(frozen=True)

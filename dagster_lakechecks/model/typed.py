@@ -1,18 +1,17 @@
 """Holding options to their annotations, so that `strict="false"` is not taken for true."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import is_dataclass
+from dataclasses import fields, is_dataclass
 from datetime import timedelta
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
 
 from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.model.source import detached
 from dagster_lakechecks.model.validation import require_choice
 
 Target = TypeVar("Target", bound=Callable[..., Any])
@@ -66,6 +65,8 @@ def require_type(option: str, value: Any, hint: Any) -> None:
 def _checking(function: Callable[..., Any], annotated: Any) -> Callable[..., Any]:
     parameters = inspect.signature(function).parameters
     positional = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
+    declared = fields(annotated) if is_dataclass(annotated) else ()
+    have_a_factory = {option.name for option in declared if callable(option.default_factory)}
 
     @functools.cache
     def options() -> dict[str, Any]:
@@ -79,6 +80,10 @@ def _checking(function: Callable[..., Any], annotated: Any) -> Callable[..., Any
 
     @functools.wraps(function)
     def checked(*arguments: Any, **named: Any) -> Any:
+        if declared:  # it keeps them, and the caller may go on to change its own
+            arguments = detached(arguments)
+            given = (n for n in named if named[n] is not None or n not in have_a_factory)
+            named = {name: detached(named[name]) for name in given}
         for name, value in (*zip(positional, arguments, strict=False), *named.items()):
             # None leaves an option off, where that is its default.
             if name in options() and (value is not None or parameters[name].default):

@@ -1,7 +1,5 @@
 """Checks on arguments that several values share."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection, Iterable
 from typing import Any, get_args

@@ -4,8 +4,6 @@ A credential that is given as plain text stays in this process, and the config h
 Every process of a run loads the definitions, and so has its own copy.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import threading

@@ -1,7 +1,5 @@
 """Every use of Dagster that is not public API. Look here first when an upgrade breaks something."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 

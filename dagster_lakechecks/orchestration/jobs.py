@@ -10,12 +10,12 @@ import dagster as dg
 from dagster_lakechecks.maintenance.upkeep import require_valid
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import fold
-from dagster_lakechecks.model.rule import KINDS
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import as_names, did_you_mean
 from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY
 from dagster_lakechecks.orchestration.resource import LakeResource
 from dagster_lakechecks.orchestration.tables import plain
+from dagster_lakechecks.rules.kinds._kind import KINDS
 
 _DAY = timedelta(days=1)
 

@@ -1,7 +1,5 @@
 """Passing the library's warnings and progress on to the Dagster log."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Dagster's partition keys as slices of a table."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import date

@@ -2,85 +2,89 @@
 
 import os
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
-from typing import Any, Literal
+from dataclasses import MISSING, Field, fields
+from typing import Any, get_type_hints
 
 import dagster as dg
 import duckdb
 import pydantic
 from dagster_duckdb import DuckDBResource
 
-from dagster_lakechecks.catalog.config import S3, Postgres
-from dagster_lakechecks.lake import Lake
+from dagster_lakechecks.catalog.config import S3, Postgres, Setting
+from dagster_lakechecks.gate.gate import Gate, LakeOptions
+from dagster_lakechecks.lake import Lake, lake_over
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.options import GateOptions
+from dagster_lakechecks.model.policy import Severity
 from dagster_lakechecks.model.validation import require_known
-from dagster_lakechecks.orchestration import access
 from dagster_lakechecks.orchestration.credentials import conceal, reveal
 from dagster_lakechecks.orchestration.io import multi_asset
 from dagster_lakechecks.orchestration.logs import forwarding_logs
-from dagster_lakechecks.orchestration.tables import AssetTable
+from dagster_lakechecks.rulebook.editing import Declaration
 
 # Dagster sets a resource up again for each resource that nests it. They all share one open lake.
-_open_in_runs: weakref.WeakValueDictionary[tuple[str, str], Lake] = weakref.WeakValueDictionary()
+_open_in_runs: weakref.WeakValueDictionary[tuple[str, str], Gate] = weakref.WeakValueDictionary()
 
 
-class PostgresConfig(dg.Config):
-    host: str
-    database: str
-    user: str
-    password: str | None = None
-    port: int = 5432
-    schema_: str | None = pydantic.Field(default=None, alias="schema")
-    sslmode: str | None = None
+_IN_CONFIG: dict[Any, Any] = {
+    str | os.PathLike[str] | None: str | None,
+    str | Postgres | None: str | None,
+    str | Sequence[str]: list[str],
+    Mapping[str, Setting]: dict[str, Any],
+    Mapping[str, Severity]: dict[str, str],
+}
 
 
-class S3Config(dg.Config):
-    key_id: str | None = None
-    secret: str | None = None
-    session_token: str | None = None
-    region: str | None = None
-    endpoint: str | None = None
-    url_style: str | None = None
-    use_ssl: bool | None = None
+def _config_class(
+    name: str, base: type, declared: type, options: Iterable[Field[Any]], **own: Any
+) -> Any:
+    """Dagster's config with a field for each option, but for those given as `own`."""
+    hints = get_type_hints(declared)
+    derived: dict[str, Any] = {}
+    for option in options:
+        default: Any = {} if callable(option.default_factory) else option.default
+        default = ... if default is MISSING else [] if default == () else default
+        derived[option.name] = (_IN_CONFIG.get(hints[option.name], hints[option.name]), default)
+    if "schema_" in own:  # pydantic keeps the name for itself
+        del derived["schema"]
+    return pydantic.create_model(name, __base__=base, __module__=__name__, **derived | own)
 
 
-class LakeResource(DuckDBResource):
+def _optional(kind: Any, description: str | None = None, alias: str | None = None) -> Any:
+    return kind | None, pydantic.Field(default=None, description=description, alias=alias)
+
+
+S3Config = _config_class("S3Config", dg.Config, S3, fields(S3))
+PostgresConfig = _config_class(
+    "PostgresConfig",
+    dg.Config,
+    Postgres,
+    fields(Postgres),
+    port=(int, Postgres.port),
+    schema_=_optional(str, alias="schema"),
+)
+_Options = _config_class(
+    "_Options",
+    DuckDBResource,
+    LakeOptions,
+    LakeOptions.for_users(),
+    postgres=_optional(PostgresConfig, "What catalog=Postgres(…) becomes in Dagster's config."),
+    s3=_optional(S3Config),
+    schema_=_optional(
+        str, "The schema of assets that name none. Else their key's prefix, or main.", "schema"
+    ),
+)
+
+
+class LakeResource(_Options):  # type: ignore[misc,valid-type]
     """A DuckLake whose writes pass through its checks. It takes the options of `Lake`."""
 
-    path: str | None = None
-    catalog: str | None = None
-    postgres: PostgresConfig | None = pydantic.Field(
-        default=None, description="What catalog=Postgres(…) becomes in Dagster's config."
-    )
-    data_path: str | None = None
-    s3: S3Config | None = None
-    alias: str = "lake"
-    schema_: str | None = pydantic.Field(
-        default=None,
-        alias="schema",
-        description="The schema of assets that name none. Else their key's prefix, or main.",
-    )
-    read_only: bool = False
-    attach_options: dict[str, Any] = pydantic.Field(default={})
-    settings: dict[str, Any] = pydantic.Field(default={})
-    lock_timeout: float = 600.0
-    locking: Literal["lake", "table"] = "lake"
-    severities: dict[str, str] = pydantic.Field(default={})
-    sample: int = 5
-    strict: bool = False
-    require_checks: bool = False
-    require_metadata: list[str] = pydantic.Field(default=[])
-    keep_failures: str | None = None
-    check_timeout: float | None = None
-    force_full: bool = False
-    digest: bool = False
     database: str = pydantic.Field(default=":memory:", description="Unused. See path and catalog.")
 
     _run_id: str | None = pydantic.PrivateAttr(default=None)
-    _lake: Lake | None = pydantic.PrivateAttr(default=None)
+    _gate: Gate | None = pydantic.PrivateAttr(default=None)
 
     def __init__(self, **options: Any) -> None:
         known = [field.alias or name for name, field in type(self).model_fields.items()]
@@ -107,8 +111,8 @@ class LakeResource(DuckDBResource):
     @contextmanager
     def get_lake(self) -> Iterator[Lake]:
         """The lake, whose writes are gated. Relations that it gives outlive the block."""
-        with opened(self) as lake:
-            yield lake
+        with opened(self) as gate:
+            yield lake_over(gate)
 
     @contextmanager
     def get_connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -116,7 +120,7 @@ class LakeResource(DuckDBResource):
 
         It stays open for as long as a relation needs it, so that an asset can return one.
         """
-        with opened(self) as lake:
+        with self.get_lake() as lake:
             yield lake.connection()
 
     def write_assets(
@@ -130,17 +134,12 @@ class LakeResource(DuckDBResource):
         `sources` gives the rows for each asset key. `options` are those of `lake_table`, and hold
         for all the tables in this load. Yield the results from the asset.
         """
-        with opened(self) as lake:
-            schema = default_schema(self)
-            tables = {
-                spec.key: self._table(AssetTable.of_spec(spec, schema))
-                for spec in context.assets_def.specs
-            }
-            return multi_asset.write(lake, tables, context, sources, options)
+        with opened(self) as gate:
+            return multi_asset.write(gate, default_schema(self), context, sources, options)
 
-    def _table(self, table: AssetTable) -> AssetTable:
-        """Where a subclass can add to what the definitions say of a table."""
-        return table
+    def _standing(self) -> list[Declaration]:
+        """Where a subclass can add rules to what the definitions say of a table."""
+        return []
 
 
 @contextmanager
@@ -153,24 +152,19 @@ def naming_bad_options(holder: str) -> Iterator[None]:
 
 
 @contextmanager
-def opened(resource: LakeResource, *, only_to_read: bool = False) -> Iterator[Lake]:
+def opened(resource: LakeResource, *, only_to_read: bool = False) -> Iterator[Gate]:
     """With `only_to_read` no lake is created: where there is none, it raises `LakeNotFound`."""
     key = (resource._run_id or "", repr(dict(resource)))
     with forwarding_logs():
-        lake = _open_in_runs.get(key)
-        if lake is None:
+        if (gate := _open_in_runs.get(key)) is None:
             options = _lake_options(resource)
-            lake = Lake(**{**options, "read_only": only_to_read or options["read_only"]})
+            options["read_only"] = only_to_read or options["read_only"]
+            gate = Gate.open(LakeOptions(**options), resource._standing())
         # While one process has a DuckDB file open, every other waits.
-        if (
-            resource._run_id
-            and not only_to_read
-            and access.database(lake).config.backend != "duckdb"
-        ):
-            resource._lake = _open_in_runs[key] = lake
-        with access.borrow(lake) as borrowed:
-            del lake
-            yield borrowed
+        if resource._run_id and not only_to_read and gate.database.config.backend != "duckdb":
+            resource._gate = _open_in_runs[key] = gate
+        with gate.shared() as gate:
+            yield gate
 
 
 def default_schema(resource: LakeResource) -> str | None:

@@ -1,7 +1,5 @@
 """Real runs against a throwaway lake, for users' tests."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -20,7 +18,7 @@ from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.factory import Asset, build_lake_checks
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation
 from dagster_lakechecks.orchestration.io.manager import LakeIOManager
-from dagster_lakechecks.orchestration.resource import LakeResource, opened
+from dagster_lakechecks.orchestration.resource import LakeResource
 from dagster_lakechecks.orchestration.tables import plain
 
 
@@ -114,7 +112,7 @@ class Sandbox:
     @cached_property
     def lake(self) -> Lake:
         """To put tables in before a run, and to read them afterwards."""
-        return self._stack.enter_context(opened(self.resource))
+        return self._stack.enter_context(self.resource.get_lake())
 
     def materialize(
         self,

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, Unpack
 
 import dagster as dg
 
+from dagster_lakechecks.gate.gate import Gate
+from dagster_lakechecks.gate.selection import Slice
 from dagster_lakechecks.model.errors import ConfigError
-from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.model.options import WriteArguments, WriteOptions, as_rules
-from dagster_lakechecks.model.result import to_json
+from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.options import WriteArguments, WriteOptions, as_rules, joined
+from dagster_lakechecks.model.result import Report, to_json
 from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import require_known
 from dagster_lakechecks.orchestration import partitions
-from dagster_lakechecks.rulebook.editing import Declaration
+from dagster_lakechecks.rulebook.book import Entry, Rulebook
+from dagster_lakechecks.rulebook.editing import Declaration, declare
 
 TABLE_KEY = "lakechecks/table"
 COMMIT_OPTIONS = ("author", "message", "metadata", "dry_run")
@@ -143,14 +147,64 @@ class AssetTable:
         owner = self.key.to_user_string() if self.key else "an op"
         return Declaration(self.name, rules, f"dagster:{owner}:{'.'.join(self.name.folded)}")
 
+    def with_rules(self, gate: Gate) -> AssetTable:
+        """With those that stand for its table in a component's YAML."""
+        if (standing := gate.standing.get(self.name)) is None:
+            return self
+        rules = joined(standing.rules, self.declaration.rules)
+        return replace(self, options={**self.options, "checks": rules})
+
     @property
     def checks_by_partition(self) -> bool:
         return bool(self.options.get("partitioned_checks")) and self.partitions_def is not None
+
+    def run_checks(
+        self, gate: Gate, names: Iterable[str], key: str | None, unless_clean_at: int | None = None
+    ) -> Report:
+        """Evaluate those of the named checks that are declared or stored, on one partition."""
+        wanted, partition = set(map(fold, names)), None if key is None else self.slice([key])
+
+        def select(book: Rulebook) -> list[Entry]:
+            return [e for e in declare(book, [self.declaration]) if fold(e.name) in wanted]
+
+        with gate.database.translating_errors(f"run the checks of {self.name}"):
+            within = None if partition is None else Slice(self.name, partition)
+            return gate.run_checks(select, within, unless_clean_at)
 
     def slice(self, keys: Sequence[str] | None) -> Partition | None:
         if keys is None or self.partitions_def is None:
             return None
         return partitions.slice_of(self.name, self.partitions_def, self.partition_expr, keys)
+
+
+@dataclass(frozen=True)
+class Output:
+    """Rows on their way to a table."""
+
+    table: AssetTable
+    source: object
+    partition_keys: Sequence[str] | None
+    identity: str
+    """What tells it from the run's other outputs, also when the run is executed again."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.table.partitions_def is not None and self.partition_keys is None:
+            raise ConfigError(
+                f"The asset of {self.table.name} is partitioned, and this run names no partition. "
+                "Launch it for a partition or a range of them."
+            )
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        options = {**self.table.options, **self.overrides}
+        for name in ("metadata", "column_descriptions"):
+            options[name] = {**self.table.options.get(name, {}), **self.overrides.get(name, {})}
+        return options
+
+    @cached_property
+    def partition(self) -> Partition | None:
+        return self.table.slice(self.partition_keys)
 
 
 def table_name(

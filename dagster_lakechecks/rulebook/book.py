@@ -4,23 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from weakref import WeakKeyDictionary
+from functools import cached_property
 
-from dagster_lakechecks.catalog import snapshots
-from dagster_lakechecks.catalog.database import Database, Session
-from dagster_lakechecks.catalog.tables import list_tables
-from dagster_lakechecks.model.errors import ConfigError, InvalidRule
+from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
 from dagster_lakechecks.model.policy import Policy, Severity
-from dagster_lakechecks.model.rule import FOREIGN_KIND, LOAD_KINDS, Check
+from dagster_lakechecks.model.rule import Check
 from dagster_lakechecks.model.validation import did_you_mean
-from dagster_lakechecks.rulebook.records import RULES_TABLE, Record, read_records
-from dagster_lakechecks.sql import syntax
-from dagster_lakechecks.sql.namespace import Namespace, View, view_of
-from dagster_lakechecks.sql.quoting import literal
-from dagster_lakechecks.sql.reading import Reading, fingerprint, read
-from dagster_lakechecks.sql.syntax import Node
+from dagster_lakechecks.rulebook.records import Record
+from dagster_lakechecks.rules.kinds._kind import KINDS, EvaluatedKind, Kind, kind_of
+from dagster_lakechecks.sql.identity import is_as_stored
+from dagster_lakechecks.sql.namespace import Namespace, View
+from dagster_lakechecks.sql.reading import Reading, read
 
 
 @dataclass(frozen=True)
@@ -44,6 +39,12 @@ class Entry:
     @property
     def owner(self) -> TableName | None:
         return self.record.owner or next(iter(self.reading.tables), None)
+
+    @cached_property
+    def kind(self) -> Kind:
+        if self.record.rule is None or self.owner is None:
+            return Kind({}, self.view)
+        return kind_of(self.record.rule, self.owner)
 
     def concerns(self, tables: Collection[TableName]) -> bool:
         """Whether a write to these tables must evaluate it."""
@@ -85,36 +86,13 @@ class Rulebook:
     """By folded name."""
     records: Mapping[str, Record] = field(default_factory=dict)
     """Every stored record, also those whose view another client has changed or dropped."""
+    table_ids: Mapping[TableName, int] = field(default_factory=dict)
+    """Of the tables that are committed, by the names that they were committed with."""
 
-    @classmethod
-    def committed(cls, session: Session, snapshot_id: int) -> Rulebook:
-        """The book before a transaction has changed anything. Most commits leave it as it is."""
-        database = session.database
-        version = snapshots.schema_version(database, snapshot_id)
-        known = _last_read.get(database)
-        if (
-            known is None
-            or known.schema_version != version
-            or not known.holds_at(database, snapshot_id)
-        ):
-            ids = snapshots.table_ids(database, snapshot_id)
-            known = _Known(
-                cls._read(session, snapshot_id, ids), version, snapshot_id, ids.get(RULES_TABLE)
-            )
-        _last_read[database] = replace(known, snapshot_id=snapshot_id)
-        return known.book
-
-    @classmethod
-    def read(cls, session: Session, snapshot_id: int) -> Rulebook:
-        """The book as a transaction sees it, with its own changes."""
-        return cls._read(session, snapshot_id, list_tables(session))
-
-    @classmethod
-    def _read(cls, session: Session, snapshot_id: int, tables: Iterable[TableName]) -> Rulebook:
-        namespace = read_namespace(session, snapshot_id, tables)
-        syntax.parse_ahead(view.sql for view in namespace.views.values())
-        records = read_records(session) if RULES_TABLE in namespace.tables else {}
-        return cls(namespace, records=records).in_namespace(namespace)
+    def with_table(self, table: TableName) -> Rulebook:
+        if table in (namespace := self.namespace).tables:
+            return self
+        return self.in_namespace(replace(namespace, tables=namespace.tables | {table}))
 
     def in_namespace(self, namespace: Namespace) -> Rulebook:
         """The stored checks, given these views and tables."""
@@ -122,16 +100,16 @@ class Rulebook:
         entries = {
             key: Entry(record, record.rule.label if record.rule else None, None, Reading())
             for key, record in records.items()
-            if record.kind in LOAD_KINDS or record.unsupported
+            if record.unsupported or issubclass(KINDS[record.kind], EvaluatedKind)
         }
         for name, view in namespace.views.items():
             schema, key = name.folded
             if schema == CHECKS_SCHEMA:
-                reading = read_check(view.sql, namespace)
+                record = _record_of(view, records.get(key), namespace)
                 entries[key] = Entry(
-                    _record_of(view, records.get(key)), view.comment, view.sql, reading
+                    record, view.comment, view.sql, read_check(view.sql, namespace)
                 )
-        return Rulebook(namespace, entries, records)
+        return Rulebook(namespace, entries, records, self.table_ids)
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self._in_order)
@@ -150,40 +128,6 @@ class Rulebook:
         return [entry for entry in self if entry.concerns(tables)]
 
 
-@dataclass(frozen=True)
-class _Known:
-    book: Rulebook
-    schema_version: int | None
-    """It moves with every change to a table's definition, a view, a comment or a macro."""
-    snapshot_id: int
-    records_table_id: int | None
-
-    def holds_at(self, database: Database, snapshot_id: int) -> bool:
-        records = [] if self.records_table_id is None else [self.records_table_id]
-        for id_, changes in snapshots.changes_back_from(database, snapshot_id):
-            if id_ <= self.snapshot_id or changes.views or changes.touches(records, ()):
-                return id_ == self.snapshot_id
-        return False
-
-
-_last_read: WeakKeyDictionary[Database, _Known] = WeakKeyDictionary()
-
-
-def read_namespace(session: Session, snapshot_id: int, tables: Iterable[TableName]) -> Namespace:
-    rows = session.execute(
-        "SELECT schema_name, view_name, sql, comment FROM duckdb_views() "
-        f"WHERE database_name = {literal(session.alias)}"
-    )
-    views = (view_of(*row) for row in rows)
-    macros = snapshots.macros(session.database, snapshot_id)
-    return Namespace(
-        session.alias,
-        frozenset(tables),
-        {view.name: view for view in views},
-        tuple((name, sql if is_table else f"SELECT {sql}") for name, sql, is_table in macros),
-    )
-
-
 def with_severities(entries: Iterable[Entry], severities: Mapping[str, Severity]) -> list[Entry]:
     overrides = {fold(name): severity for name, severity in severities.items()}
     return [
@@ -198,42 +142,11 @@ def read_check(sql: str, namespace: Namespace) -> Reading:
     return read(sql, namespace, (CHECKS_SCHEMA, "main"))
 
 
-@lru_cache(maxsize=8192)
-def own_fingerprint(sql: str) -> str:
-    """Of a view's own SQL, without the views that it names, and under any alias of the lake."""
-
-    def in_any_database(node: Node) -> Node | None:
-        if "function_name" in node and node["catalog"]:
-            return dict(syntax.rewrite({**node, "catalog": ""}, in_any_database))
-        return None
-
-    return fingerprint(syntax.rewrite(own_tree(sql), in_any_database))
-
-
-@lru_cache(maxsize=8192)
-def own_tree(sql: str) -> Node | str:
-    """It is the same for SQL as it was declared, and as DuckLake gives it back."""
-    try:
-        tree: Node = syntax.canonical(syntax.parse(sql))
-    except InvalidRule:
-        return sql
-    return tree
-
-
-def _record_of(view: View, stored: Record | None) -> Record:
+def _record_of(view: View, stored: Record | None, namespace: Namespace) -> Record:
     """The stored record, unless another client has changed the view since."""
-    if stored and (stored.unsupported or _still_describes(stored, view)):
+    if stored and stored.unsupported:
         return stored
-    return Record(view.name.name, FOREIGN_KIND, _DEFAULT_POLICY)
-
-
-def _still_describes(record: Record, view: View) -> bool:
-    if record.view_sql is None:
-        return False
-    return record.view_sql == view.sql or own_fingerprint(view.sql) in (
-        record.fingerprint,
-        own_fingerprint(record.view_sql),
-    )
-
-
-_DEFAULT_POLICY = Policy()
+    was = stored and stored.view_sql
+    if stored and was and namespace.memo.of(is_as_stored, view.sql, was, stored.fingerprint):
+        return stored
+    return Record(view.name.name, Kind.name, Policy())

@@ -11,18 +11,14 @@ from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import describe, ensure_schema
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
+from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.model.policy import Policy
-from dagster_lakechecks.model.rule import (
-    FOREIGN_KIND,
-    KINDS,
-    LOAD_KINDS,
-    Rule,
-    require_fitting_policy,
-)
-from dagster_lakechecks.rulebook import compiling
-from dagster_lakechecks.rulebook.book import Entry, Rulebook, own_fingerprint, own_tree, read_check
+from dagster_lakechecks.model.rule import Rule
+from dagster_lakechecks.rulebook.book import Entry, Rulebook, read_check
 from dagster_lakechecks.rulebook.records import Record, write_records
+from dagster_lakechecks.rules.kinds._kind import ViewKind, kind_of
 from dagster_lakechecks.sql import comparisons, purity
+from dagster_lakechecks.sql.identity import is_same, own_fingerprint
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.quoting import literal, require_storable
 from dagster_lakechecks.sql.reading import Reading, qualify
@@ -38,6 +34,13 @@ class Declaration:
     """With an origin the list is complete, and that origin's other rules are dropped."""
     keeps_stored_policy: bool = True
     """A severity that was set in the lake outlives declarations whose policy has not changed."""
+
+    @staticmethod
+    def of(table: TableName, options: WriteOptions) -> list[Declaration]:
+        """What a write declares, if it has a list of checks at all."""
+        return (
+            [] if options.checks is None else [Declaration(table, options.checks, options.origin)]
+        )
 
 
 def declare(book: Rulebook, declarations: Sequence[Declaration]) -> Rulebook:
@@ -59,7 +62,7 @@ def with_stored_policy(entry: Entry, policy: Policy) -> Entry:
     """The entry to store so that any check, another client's too, has this policy."""
     if entry.record.unsupported:
         raise InvalidRule(f"The check {entry.name!r} can't be changed. {entry.record.unsupported}")
-    require_fitting_policy(entry.record.kind, policy)
+    entry.kind.require_fitting(policy)
     if policy == entry.record.policy:
         return entry
     fingerprint = own_fingerprint(entry.sql) if entry.sql else None
@@ -91,7 +94,7 @@ def store(session: Session, old: Rulebook, new: Rulebook) -> dict[str, str]:
 def require_real_columns(session: Session, entry: Entry) -> None:
     """A rule on a missing column named `filename` would bind to DuckLake's own, and pass."""
     names = entry.reading.special_columns & purity.VIRTUAL_COLUMNS
-    if names and entry.record.kind not in (FOREIGN_KIND, "query"):
+    if names and entry.kind.names_real_columns:
         tables = map(session.table, entry.reading.tables)
         real = {fold(column.name) for table in tables for column in describe(session, table)}
         for name in sorted(names - real):
@@ -109,7 +112,7 @@ def _store_views(session: Session, old: Rulebook, pending: list[Entry]) -> dict[
     unbound = {}
     for entry in pending:
         current, view = old.entries.get(fold(entry.name)), session.table(entry.view)
-        same_sql = current is not None and _same_sql(current, entry)
+        same_sql = current is not None and is_same(current.sql or "", str(entry.sql))
         try:
             if not same_sql:
                 # Binding first keeps the old view in place if the new one is wrong.
@@ -159,18 +162,17 @@ def _named(declarations: Iterable[Declaration]) -> Iterator[tuple[str, Declarati
 def _entry(declaration: Declaration, rule: Rule, future: Namespace, present: Namespace) -> Entry:
     table = declaration.table
     name = rule.name_on(table)
-    if rule.kind not in KINDS:
-        raise InvalidRule(f"The rule {name!r} is of a kind, {rule.kind!r}, that is not known.")
+    kind = kind_of(rule, table)
     record = Record(name, rule.kind, rule.policy, rule, table, origin=declaration.origin)
-    if rule.kind in LOAD_KINDS:
+    if not isinstance(kind, ViewKind):
         return Entry(record, rule.label, None, Reading(), stored=False)
     try:
-        sql = qualify(compiling.view_sql(rule, table), future, (table.schema, "main"))
+        sql = qualify(kind.view(), future, (table.schema, "main"))
     except InvalidRule as error:
         raise InvalidRule(f"The rule {name!r} can't be stored. {error}") from None
     require_storable(f"{name} {rule.label} {sql}", f"The rule {name!r}", InvalidRule)
-    gates = compiling.gated_tables(rule, table)
-    record = replace(record, gates=gates, fingerprint=own_fingerprint(sql), view_sql=sql)
+    fingerprint = future.memo.of(own_fingerprint, sql)
+    record = replace(record, gates=kind.gates, fingerprint=fingerprint, view_sql=sql)
     return Entry(record, rule.label, sql, read_check(sql, present), stored=False)
 
 
@@ -191,13 +193,9 @@ def _reconcile(
     if declaration.keeps_stored_policy and old.rule and old.rule.policy == new.policy:
         new = replace(new, policy=old.policy)
     unchanged = (
-        _same_sql(current, entry)
+        is_same(current.sql or "", entry.sql or "")
         and current.label == entry.label
         and (old.rule, old.owner, old.policy) == (new.rule, new.owner, new.policy)
         and new.origin in (old.origin, None)
     )
     return current if unchanged else replace(entry, record=new)
-
-
-def _same_sql(first: Entry, second: Entry) -> bool:
-    return own_tree(first.sql or "") == own_tree(second.sql or "")

@@ -1,11 +1,8 @@
 """The table `_lakechecks.rules`: what a view can't hold. See docs/formats.md."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
@@ -13,10 +10,12 @@ import pyarrow as pa
 from dagster_lakechecks.catalog.database import Session, unique_name
 from dagster_lakechecks.catalog.tables import ensure_schema
 from dagster_lakechecks.model.errors import InvalidRule, LakeChecksError
+from dagster_lakechecks.model.memo import Memo
 from dagster_lakechecks.model.names import INTERNAL_SCHEMA, TableName, fold
 from dagster_lakechecks.model.policy import Policy
-from dagster_lakechecks.model.rule import FOREIGN_KIND, KINDS, Rule
+from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.stamp import dumps
+from dagster_lakechecks.rules.kinds._kind import KINDS, Kind
 from dagster_lakechecks.sql.quoting import identifier, identifiers, require_storable
 
 RULES_TABLE = TableName(INTERNAL_SCHEMA, "rules")
@@ -46,9 +45,9 @@ class Record:
     unsupported: str | None = None
 
 
-def read_records(session: Session) -> dict[str, Record]:
+def read_records(session: Session, memo: Memo) -> dict[str, Record]:
     rows = session.execute(f"SELECT {identifiers(_COLUMNS)} FROM {session.table(RULES_TABLE)}")
-    return {fold(record.name): record for record in map(_decode, rows)}
+    return {fold(record.name): record for record in (memo.of(_decode, row) for row in rows)}
 
 
 def write_records(session: Session, remove: Sequence[str], add: Sequence[Record]) -> None:
@@ -84,7 +83,6 @@ def _encode(record: Record) -> dict[str, Any]:
     return row
 
 
-@lru_cache(maxsize=8192)
 def _decode(values: tuple[Any, ...]) -> Record:
     row = dict(zip(_COLUMNS, values, strict=True))
     name, kind, owner = str(row["name"]), row["kind"], None
@@ -98,7 +96,7 @@ def _decode(values: tuple[Any, ...]) -> Record:
             name,
             kind,
             Policy(**shared, **json.loads(row["tolerance"] or "{}")),
-            None if kind == FOREIGN_KIND else Rule.from_json(json.loads(row["spec"])),
+            None if kind == Kind.name else Rule.from_json(json.loads(row["spec"])),
             owner,
             None if gates is None else tuple(map(TableName.parse, gates)),
             row["origin"],

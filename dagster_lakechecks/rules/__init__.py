@@ -3,45 +3,15 @@
 NULL passes every rule that is not about NULLs.
 """
 
-from dagster_lakechecks.rules._completeness import no_gaps, not_null, null_rate
-from dagster_lakechecks.rules._consistency import (
-    concatenation,
-    equal_row_count,
-    expression,
-    query,
-    relationships,
-)
-from dagster_lakechecks.rules._freshness import deadline, freshness
-from dagster_lakechecks.rules._uniqueness import not_unique, unique
-from dagster_lakechecks.rules._validity import (
-    accepted_range,
-    accepted_values,
-    aggregate,
-    length,
-    matches,
-)
-from dagster_lakechecks.rules._volume import batch_size, group_row_count, row_count, volume_change
+from typing import TYPE_CHECKING
 
-__all__ = [
-    "accepted_range",
-    "accepted_values",
-    "aggregate",
-    "batch_size",
-    "concatenation",
-    "deadline",
-    "equal_row_count",
-    "expression",
-    "freshness",
-    "group_row_count",
-    "length",
-    "matches",
-    "no_gaps",
-    "not_null",
-    "not_unique",
-    "null_rate",
-    "query",
-    "relationships",
-    "row_count",
-    "unique",
-    "volume_change",
-]
+from dagster_lakechecks.rules.kinds._kind import constructors as _constructors
+from dagster_lakechecks.rules.kinds.completeness import *  # noqa: F403
+from dagster_lakechecks.rules.kinds.consistency import *  # noqa: F403
+from dagster_lakechecks.rules.kinds.freshness import *  # noqa: F403
+from dagster_lakechecks.rules.kinds.uniqueness import *  # noqa: F403
+from dagster_lakechecks.rules.kinds.validity import *  # noqa: F403
+from dagster_lakechecks.rules.kinds.volume import *  # noqa: F403
+
+if not TYPE_CHECKING:
+    __all__ = list(_constructors())

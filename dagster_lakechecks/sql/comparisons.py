@@ -3,8 +3,6 @@
 DuckDB binds such a comparison, and fails only at the first row, so an empty table hides it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
@@ -12,9 +10,10 @@ import duckdb
 
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.sql.forms import constant
 from dagster_lakechecks.sql.quoting import literal
-from dagster_lakechecks.sql.reading import ELSEWHERE, table_of
 from dagster_lakechecks.sql.syntax import Node
+from dagster_lakechecks.sql.trees import ELSEWHERE, table_of
 
 
 def why_unreadable(tree: Node, types_of: Callable[[TableName], Mapping[str, str]]) -> str | None:
@@ -47,8 +46,7 @@ def _compared_with_text(condition: Node | None) -> Iterator[tuple[list[str], lis
             sides = [node.get(key) for key in ("left", "right", "input", "lower", "upper")]
             operands = [*filter(None, sides), *node.get("children", ())]
             columns = [o["column_names"] for o in operands if o["class"] == "COLUMN_REF"]
-            values = [o["value"].get("value") for o in operands if o["class"] == "CONSTANT"]
-            texts = [value for value in values if isinstance(value, str)]
+            texts = [value for value in map(constant, operands) if isinstance(value, str)]
             # Beside another value, text is read as the type that the two have in common.
             if len(columns) == 1 and 0 < len(texts) == len(operands) - 1:
                 yield columns[0], texts

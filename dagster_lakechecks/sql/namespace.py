@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
+from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.model.memo import Memo
 from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.sql import syntax
-from dagster_lakechecks.sql.syntax import Node
+from dagster_lakechecks.model.validation import did_you_mean
+from dagster_lakechecks.sql import outline
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,12 @@ class View:
     column_aliases: tuple[str, ...] = ()
     comment: str | None = None
 
+    @staticmethod
+    def of(schema: str, name: str, create: str, comment: str | None) -> View:
+        """From a row of `duckdb_views()`."""
+        aliases, select = outline.view_parts(create)
+        return View(TableName(schema, name), select, aliases, comment)
+
 
 @dataclass(frozen=True)
 class Namespace:
@@ -27,32 +34,26 @@ class Namespace:
     views: Mapping[TableName, View] = field(default_factory=dict)
     macros: tuple[tuple[TableName, str], ...] = ()
     """Each macro's name, and its body as a SELECT."""
+    memo: Memo = field(default_factory=Memo, compare=False, repr=False)
 
     def lookup(self, name: TableName) -> View | bool:
         """The view of that name, or else whether there is such a table."""
         return self.views.get(name) or name in self.tables
 
-    def candidates(self, reference: Node, schemas: Sequence[str]) -> list[TableName]:
-        """What a table reference can mean in the lake, in the order in which DuckDB tries."""
-        schema, name = reference["schema_name"], reference["table_name"]
+    def candidates(self, parts: Sequence[str], schemas: Sequence[str]) -> list[TableName]:
+        """What a name of up to three parts can mean in the lake, in the order that DuckDB tries."""
+        catalog, schema, name = ("", "", "", *parts)[-3:]
         bare = [TableName(candidate, name) for candidate in schemas]
         if not schema:
             return bare
-        if not reference["catalog_name"] and fold(schema) == fold(self.alias):
+        if not catalog and fold(schema) == fold(self.alias):
             return [TableName(schema, name), *bare]
         return [TableName(schema, name)]
 
-    def is_elsewhere(self, reference: Node) -> bool:
-        return fold(reference["catalog_name"]) not in ("", fold(self.alias))
+    def is_elsewhere(self, parts: Sequence[str]) -> bool:
+        return len(parts) >= 3 and fold(parts[-3]) not in ("", fold(self.alias))
 
-
-@lru_cache(maxsize=8192)
-def view_of(schema: str, name: str, create: str, comment: str | None) -> View:
-    """Take `CREATE VIEW name (aliases) AS select;` apart."""
-    parts = syntax.tokens(create)
-    words = [part.strip() for part in parts]
-    body = words.index("AS") + 1
-    header = words[words.index("(") + 1 : body - 2 : 2] if "(" in words[:body] else []
-    aliases = tuple(w[1:-1].replace('""', '"') if w.startswith('"') else w for w in header)
-    select = "".join(parts[body:]).strip().removesuffix(";")
-    return View(TableName(schema, name), select, aliases, comment)
+    def require_table(self, table: TableName) -> None:
+        if table not in self.tables:
+            hint = did_you_mean(str(table), map(str, self.tables))
+            raise ConfigError(f"The lake has no table {table}.{hint}")

@@ -1,18 +1,16 @@
 """Any statement as DuckDB's tokenizer reads it. Its parser gives a tree of a SELECT alone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import duckdb
 
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.sql.forms import constant
 
 # The parser takes these for spaces, and the tokenizer for letters. Offsets count bytes.
 _SPACES = {
@@ -42,7 +40,10 @@ class Token:
             return source[1:-1]  # a statement can hold too many to ask the parser for each
         with suppress(InvalidRule, KeyError):  # a string of bits or bytes spells no text
             node = syntax.parse_expression(self.source)
-            return str(node["value"]["value"] if self.is_string else node["column_names"][0])
+            if (
+                spelled := constant(node) if self.is_string else node["column_names"][0]
+            ) is not None:
+                return str(spelled)
         return source
 
 
@@ -63,7 +64,6 @@ def tokenize(sql: str) -> Tokens:
     return tuple(_tokens(sql))
 
 
-@lru_cache(maxsize=64)
 def outline(sql: str) -> Outline:
     """Of one statement that parses."""
     tokens = _after_ctes(tokenize(sql))
@@ -112,6 +112,13 @@ def dotted_name(tokens: Tokens) -> tuple[tuple[str, ...], Tokens]:
 
 def text(tokens: Tokens) -> str:
     return "".join(token.source for token in tokens if token.word != ";")
+
+
+def view_parts(create: str) -> tuple[tuple[str, ...], str]:
+    """The aliases and the select of `CREATE VIEW name (aliases) AS select;`."""
+    head = list(takewhile(lambda token: token.word != "as", _tokens(create)))
+    select = create[len(text(head)) + len("AS") :].strip().removesuffix(";")
+    return tuple(token.value for token in head if token.depth and token.word != ","), select
 
 
 def _tokens(sql: str) -> Iterator[Token]:

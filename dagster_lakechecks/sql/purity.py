@@ -3,8 +3,6 @@
 DuckDB's own `stability` can't serve: it calls `age` and `current_setting` consistent.
 """
 
-from __future__ import annotations
-
 from functools import cache
 
 from dagster_lakechecks.sql.syntax import ask_duckdb
@@ -62,12 +60,6 @@ WRITERS = _words("""
 """)
 """Table functions that change a database. DuckLake's go by these names, or with `ducklake_`."""
 RUNNERS_OF_TEXT = _words("mysql_query postgres_query query sqlite_query")
-
-CLOCK_COLUMNS = _words("""
-    current_catalog current_date current_role current_schema current_time current_timestamp
-    current_user localtime localtimestamp session_user user
-""")
-"""Bare names that parse as columns, and are functions where no column has the name."""
 
 VIRTUAL_COLUMNS = _words("file_index file_row_number filename rowid snapshot_id")
 

@@ -1,7 +1,5 @@
 """The one place where text becomes SQL."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable
@@ -10,7 +8,7 @@ from decimal import Decimal
 from uuid import UUID
 
 from dagster_lakechecks.model.errors import InvalidData, LakeChecksError
-from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.names import TableName, fold
 
 PLACEHOLDERS = (
     "AUTHOR",
@@ -32,6 +30,12 @@ PLACEHOLDERS = (
 PLACEHOLDER_PATTERN = r"\{(?:" + "|".join(PLACEHOLDERS) + r")\}"
 """Text that DuckLake replaces wherever it stands in a commit. Python and DuckDB both read it."""
 
+CLOCK_COLUMNS = frozenset(
+    {"current_catalog", "current_date", "current_role", "current_schema", "current_time"}
+    | {"current_timestamp", "current_user", "localtime", "localtimestamp", "session_user", "user"}
+)
+"""Bare names that parse as columns, and are functions where no column has the name."""
+
 
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
@@ -49,6 +53,12 @@ def listed_ids(ids: Iterable[int]) -> str:
 def qualified(alias: str, table: TableName) -> str:
     """The three-part name, which no temporary table or registered frame can shadow."""
     return ".".join(map(identifier, (alias, table.schema, table.name)))
+
+
+def column_of(table: TableName, name: str) -> str:
+    """With no such column, `user` would mean a function, and the table's name the whole row."""
+    has_other_meaning = fold(name) in CLOCK_COLUMNS or fold(name) == fold(table.name)
+    return f"{identifier(table.name)}.{identifier(name)}" if has_other_meaning else identifier(name)
 
 
 def literal(value: object) -> str:

@@ -1,9 +1,5 @@
 """What a query reads, from its syntax tree, through nested views and macros."""
 
-from __future__ import annotations
-
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,15 +8,15 @@ from typing import Any
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.limits import MAX_RULE_DEPTH, MAX_VIEW_NESTING
 from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.sql import purity, side_effects, syntax
+from dagster_lakechecks.sql import purity, side_effects, syntax, trees
+from dagster_lakechecks.sql.identity import fingerprint
 from dagster_lakechecks.sql.namespace import Namespace, View
+from dagster_lakechecks.sql.quoting import CLOCK_COLUMNS
+from dagster_lakechecks.sql.shapes.sides import SOURCE, with_ctes
 from dagster_lakechecks.sql.syntax import Node
-
-ELSEWHERE = "in_another_database"
-"""A key that marks such a table reference in a tree."""
+from dagster_lakechecks.sql.trees import ELSEWHERE, table_of
 
 _MAX_EXPANSIONS = 5000  # views that each name the next one twice would expand exponentially
-_CACHE_SIZE = 8192
 _CATALOG_SCHEMAS = ("information_schema", "pg_catalog")
 
 
@@ -46,19 +42,49 @@ class Reading:
     lookups: dict[TableName, View | bool] = field(default_factory=dict)
     """Each name that it looked up, and what that meant."""
     macros: dict[str, None] = field(default_factory=dict)
+    _over: dict[tuple[TableName, ...], str] = field(default_factory=dict)
 
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint([self.tree, *self.macros])
 
+    @property
+    def sql(self) -> str:
+        """Written out, where that could be done."""
+        return self.tree.get("sql") or syntax.render(self.tree)
 
-_cache: dict[tuple[Any, ...], Reading] = {}
+    @cached_property
+    def tables_used(self) -> list[TableName]:
+        """A table that only an unused CTE names has no part in the count."""
+        used = trees.tables_in(self.tree)
+        return [table for table in self.tables if table in used]
+
+    @cached_property
+    def linear_in(self) -> set[TableName]:
+        return {table for table in self.tables_used if trees.is_linear(self.tree, table)}
+
+    @cached_property
+    def named_columns(self) -> set[str] | None:
+        return trees.named_columns(self.tree)
+
+    @cached_property
+    def order_hazards(self) -> tuple[bool, bool, list[Node]]:
+        """Whether row order can change its count, whether it numbers rows, and what it sums."""
+        numbers = any(map(trees.is_row_number, syntax.walk(self.tree)))
+        return trees.depends_on_row_order(self.tree), numbers, trees.summed(self.tree)
+
+    def over(self, selects: Mapping[TableName, str]) -> str:
+        """The query, reading other rows in place of some of its tables."""
+        ctes = {table: f"{SOURCE}_{i}" for i, table in enumerate(selects)}
+        if (key := tuple(ctes)) not in self._over:
+            self._over[key] = syntax.render(trees.with_tables_as(self.tree, ctes))
+        return with_ctes(self._over[key], **{ctes[table]: selects[table] for table in ctes})
 
 
 def read(sql: str, namespace: Namespace, schemas: Sequence[str]) -> Reading:
     """Read a SELECT whose bare names are sought in `schemas`."""
     key = (sql, namespace.alias, namespace.macros, *schemas)
-    known = _cache.get(key)
+    known: Reading | None = namespace.memo.get(key)
     if known and all(namespace.lookup(name) == meant for name, meant in known.lookups.items()):
         return known
     reader = _Reader(namespace, inline=True)
@@ -71,35 +97,19 @@ def read(sql: str, namespace: Namespace, schemas: Sequence[str]) -> Reading:
         reader.found.irregular = "it nests too deeply once its views and CTEs are written out"
         views = [view.sql for view in reader.found.lookups.values() if isinstance(view, View)]
         reader.found.tree = {"sql": sql, "views": views}
-    if len(_cache) >= _CACHE_SIZE:
-        _cache.clear()
-    _cache[key] = reader.found
-    return reader.found
+    return namespace.memo.keep(key, reader.found)
 
 
 def qualify(sql: str, namespace: Namespace, schemas: Sequence[str]) -> str:
     """A SELECT as DuckLake will store it, with three-part names that nothing can shadow."""
-    side_effects.require_reading(sql, Namespace(namespace.alias), "A rule", InvalidRule)
+    namespace.memo.of(_require_no_writer, sql)
     sql = syntax.render(_Reader(namespace, inline=False).visit(syntax.parse(sql), schemas, {}))
     return syntax.render(syntax.parse(sql))  # parsing normalises, as it will on each later read
 
 
-def fingerprint(tree: Any) -> str:
-    """A digest of a syntax tree that does not depend on the lake's alias."""
-
-    def without_alias(node: Node) -> Node | None:
-        if node.get("type") == "BASE_TABLE":
-            return {**node, "catalog_name": ""}
-        if node.get("class") == "COLUMN_REF" and len(node["column_names"]) == 4:
-            return {**node, "column_names": node["column_names"][1:]}
-        return None
-
-    text = json.dumps(syntax.rewrite(tree, without_alias), sort_keys=True)
-    return f"v1:{hashlib.sha256(text.encode()).hexdigest()[:32]}"
-
-
-def table_of(reference: Node) -> TableName:
-    return TableName(reference["schema_name"], reference["table_name"])
+def _require_no_writer(sql: str) -> bool:
+    side_effects.require_reading(sql, Namespace(""), "A rule", InvalidRule)
+    return True
 
 
 _Ctes = Mapping[str, "tuple[Node, list[str]] | None"]
@@ -170,8 +180,9 @@ class _Reader:
                 if node.get("type") == "BASE_TABLE" and node["catalog_name"]:
                     found.tables.setdefault(table_of(node))
             return self._written_out(reference, *cte)
-        name, meant = self._resolve(reference, schemas)
-        if self._namespace.is_elsewhere(reference):
+        parts = [reference[key] for key in ("catalog_name", "schema_name", "table_name")]
+        name, meant = self._resolve(parts, schemas)
+        if self._namespace.is_elsewhere(parts):
             self._irregular(f"it reads the database {reference['catalog_name']}")
             if meant:  # it may be this very lake, under the alias that its author uses
                 found.tables.setdefault(name)
@@ -198,8 +209,8 @@ class _Reader:
         alias = self._namespace.alias
         return {**reference, "catalog_name": alias, "schema_name": name.schema}
 
-    def _resolve(self, reference: Node, schemas: Sequence[str]) -> tuple[TableName, View | bool]:
-        candidates = self._namespace.candidates(reference, schemas)
+    def _resolve(self, parts: list[str], schemas: Sequence[str]) -> tuple[TableName, View | bool]:
+        candidates = self._namespace.candidates(parts, schemas)
         for name in candidates:
             self.found.lookups[name] = meant = self._namespace.lookup(name)
             if meant and name not in self._open:
@@ -248,9 +259,7 @@ class _Reader:
             if len(qualifiers) == 3 and qualifiers[0] != fold(self._namespace.alias):
                 # A fingerprint leaves out the first of four names, so it can't vouch for a count.
                 self.found.volatile = self.found.volatile or "it names a field four names deep"
-            if column in purity.VIRTUAL_COLUMNS or (
-                column in purity.CLOCK_COLUMNS and not qualifiers
-            ):
+            if column in purity.VIRTUAL_COLUMNS or (column in CLOCK_COLUMNS and not qualifiers):
                 self.found.special_columns.add(column)
 
     def _function(self, function: str, schemas: Sequence[str]) -> None:

@@ -4,12 +4,9 @@ DuckLake's maintenance runs as table functions, which even a READ ONLY transacti
 delete files. So they are found by name, also in the views and macros that the SQL names.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 
 import duckdb
 
@@ -34,14 +31,14 @@ def writers(sql: str, namespace: Namespace) -> set[str]:
     """The functions with an effect that the SQL may call. DuckLake's are without their prefix."""
     bodies = [*((view.name, view.sql) for view in namespace.views.values()), *namespace.macros]
     found: set[str] = set()
-    pending, seen = [sql], {sql}
+    pending, seen = [_mentions(sql)], {sql}
     while pending:
-        mentions = _mentions(pending.pop())
+        mentions = pending.pop()
         found |= mentions.writers
         for name, body in bodies:
             if body not in seen and (mentions.any_name or name.folded[1] in mentions.names):
                 seen.add(body)
-                pending.append(body)
+                pending.append(namespace.memo.of(_mentions, body))
     return found
 
 
@@ -83,7 +80,6 @@ def _explains_safely(sql: str) -> bool:
     return False
 
 
-@lru_cache(maxsize=2048)
 def _mentions(sql: str) -> _Mentions:
     tokens = outline.tokenize(sql)
     names = {fold(token.value) for token in tokens}

@@ -1,26 +1,24 @@
 """SQL as DuckDB's own parser reads it: syntax trees in its JSON form."""
 
-from __future__ import annotations
-
 import json
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import duckdb
 
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.limits import MAX_RULE_CHARACTERS, MAX_RULE_DEPTH
+from dagster_lakechecks.model.memo import Memo
+from dagster_lakechecks.sql.forms import Node as Node
+from dagster_lakechecks.sql.forms import in_known_form
 from dagster_lakechecks.sql.quoting import literal
 
-Node = dict[str, Any]
-"""A query, a table reference or an expression. Trees are shared, so never change one in place."""
-
-_CACHE_SIZE = 16384
-_trees: dict[str, Node] = {}
+_parsed = Memo()
+"""Trees by their SQL, and back. Rules are declared before a lake is open, so it is no `Gate`'s."""
 _one_at_a_time = threading.Lock()
 
 
@@ -43,12 +41,12 @@ def statements(sql: str) -> list[duckdb.Statement]:
 
 def parse(select: str) -> Node:
     """The tree of one SELECT."""
-    return _trees.get(select) or _remember(select, None)
+    return _parsed.get(select) or _remember(select, None)
 
 
 def parse_ahead(selects: Iterable[str]) -> None:
     """Parse many in one query, which is several times faster. Errors wait for `parse`."""
-    new = [s for s in dict.fromkeys(selects) if s not in _trees and len(s) <= MAX_RULE_CHARACTERS]
+    new = [s for s in set(selects) if s not in _parsed and len(s) <= MAX_RULE_CHARACTERS]
     with suppress(duckdb.Error):
         for select, text in zip(new, _serialize(new) if new else (), strict=True):
             with suppress(InvalidRule):
@@ -69,9 +67,11 @@ def _remember(select: str, text: str | None) -> Node:
         )
     too_deep = InvalidRule(f"The SQL nests more than {MAX_RULE_DEPTH} levels deep. Split it up.")
     try:
-        document = json.loads(text or _serialize([select])[0], object_hook=_without_location)
+        document = json.loads(text or _serialize([select])[0], object_hook=in_known_form)
     except RecursionError:
         raise too_deep from None
+    except InvalidRule:
+        raise
     except (duckdb.Error, ValueError) as error:
         raise InvalidRule(f"DuckDB can't read the SQL: {error}") from None
     if document["error"]:
@@ -84,10 +84,7 @@ def _remember(select: str, text: str | None) -> Node:
     tree: Node = document["statements"][0]["node"]
     if depth(tree) > MAX_RULE_DEPTH:
         raise too_deep
-    if len(_trees) >= _CACHE_SIZE:
-        _trees.clear()
-    _trees[select] = tree
-    return tree
+    return _parsed.keep(select, tree)
 
 
 def parse_expression(expression: str) -> Node:
@@ -104,10 +101,9 @@ def parse_expression(expression: str) -> Node:
 
 
 def render(query: Node) -> str:
-    return _render(json.dumps({"error": False, "statements": [{"node": query}]}))
+    return _parsed.of(_render, json.dumps({"error": False, "statements": [{"node": query}]}))
 
 
-@lru_cache(maxsize=4096)
 def _render(document: str) -> str:
     try:
         return str(ask_duckdb("SELECT json_deserialize_sql(?::JSON)", document)[0][0])
@@ -119,9 +115,12 @@ def render_expression(expression: Node) -> str:
     return render(select([{**expression, "alias": ""}])).removeprefix("SELECT ")
 
 
-def select(columns: list[Node], source: Node | None = None, where: Node | None = None) -> Node:
-    bare = parse("SELECT 1")
-    source = source or bare["from_table"]
+def select(
+    columns: list[Node] | None, source: Node | None = None, where: Node | None = None
+) -> Node:
+    """No columns are `*`."""
+    bare = parse("SELECT *")
+    columns, source = columns or bare["select_list"], source or bare["from_table"]
     return {**bare, "select_list": columns, "from_table": source, "where_clause": where}
 
 
@@ -156,40 +155,6 @@ def rewrite(tree: Any, change: Callable[[Node], Node | None]) -> Any:
     if not isinstance(tree, dict):
         return tree
     return change(tree) or {key: rewrite(item, change) for key, item in tree.items()}
-
-
-def canonical(tree: Any) -> Any:
-    """A copy that stays the same however often the SQL is written out and parsed again.
-
-    Each such round shuffles the lists of a `*`, and puts one more SELECT around a VALUES.
-    """
-    if isinstance(tree, list):
-        return list(map(canonical, tree))
-    if not isinstance(tree, dict):
-        return tree
-    node = {key: canonical(item) for key, item in tree.items()}
-    if node.get("class") == "STAR":
-        for key in ("exclude_list", "qualified_exclude_list", "replace_list", "rename_list"):
-            node[key] = sorted(node[key], key=lambda item: json.dumps(item, sort_keys=True))
-    if node.get("type") == "SUBQUERY" and node["alias"] == "valueslist":
-        query = node["subquery"]["node"]
-        inner = query.get("from_table") or {}
-        is_bare = not (node.get("sample") or node.get("column_name_alias"))
-        if inner.get("type") == "EXPRESSION_LIST" and is_bare:
-            return inner if query == select(parse("SELECT *")["select_list"], inner) else node
-    return node
-
-
-def tokens(sql: str) -> list[str]:
-    """The text of each token. A comment stays attached to the token before it."""
-    data = sql.encode()
-    starts = [start for start, _ in duckdb.tokenize(sql)]
-    return [data[a:b].decode() for a, b in zip(starts, [*starts[1:], len(data)], strict=False)]
-
-
-def _without_location(node: Node) -> Node:
-    node.pop("query_location", None)
-    return node
 
 
 def depth(tree: Node) -> int:

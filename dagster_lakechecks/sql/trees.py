@@ -1,16 +1,24 @@
 """Questions about a view's syntax tree, whose nested views have been written out."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.sql import purity, syntax
-from dagster_lakechecks.sql.reading import ELSEWHERE, table_of
+from dagster_lakechecks.sql.forms import constant
 from dagster_lakechecks.sql.syntax import Node
 
+ELSEWHERE = "in_another_database"
+"""A key that marks such a table reference in a tree."""
+
+_SHOW_A_ZEROS_SIGN = {
+    *["/", "//", "**", "^", "pow", "power", "atan2", "||", "concat", "format", "printf"]
+}
 _ORDERED_ANYHOW = ("rank", "rank_dense", "dense_rank", "count", "count_star", "min", "max")
+
+
+def table_of(reference: Node) -> TableName:
+    return TableName(reference["schema_name"], reference["table_name"])
 
 
 def tables_in(tree: Any) -> set[TableName]:
@@ -133,6 +141,52 @@ def summed(tree: Node) -> list[Node]:
         if fold(node.get("function_name", "")) in purity.SUMS
         for argument in node["children"]
     ]
+
+
+def named_columns(tree: Node) -> set[str] | None:
+    """None where the query can reach columns that it does not name."""
+    nodes = list(syntax.walk(tree))
+    if any(
+        node.get("columns")
+        or node.get("rename_list")
+        or node.get("column_name_alias")
+        or node.get("ref_type") == "NATURAL"
+        or node.get("type") in ("POSITIONAL_REFERENCE", "SET_OPERATION_NODE")
+        or node.get("subquery_type") in ("ANY", "SCALAR")
+        for node in nodes
+    ):
+        return None
+    lists = (node.get(key, ()) for node in nodes for key in ("column_names", "using_columns"))
+    return {fold(name) for names in lists for name in names}
+
+
+def may_see_a_zeros_sign(tree: Node) -> bool:
+    return any(
+        node.get("function_name") in _SHOW_A_ZEROS_SIGN or node.get("class") == "CAST"
+        for node in syntax.walk(tree)
+    )
+
+
+def is_one_for_each_column(expression: Node) -> bool:
+    """Whether a `*` or a COLUMNS makes several expressions of it."""
+    nodes = syntax.walk(expression, lambda n: n.get("type") in ("SUBQUERY", "OPERATOR_UNPACK"))
+    return any(node.get("class") == "STAR" for node in nodes)
+
+
+def names_its_columns(expression: Node) -> bool:
+    unnamed = ("STAR", "POSITIONAL_REFERENCE")
+    return not any(node.get("class") in unnamed for node in syntax.walk(expression))
+
+
+def partition_keys(listed: str) -> Iterator[tuple[str, str]]:
+    """The column and the transform of each key in `(a, year(b), bucket(4, c))`, folded."""
+    for node in syntax.parse_expression(f"row{listed}")["children"]:
+        *counts, column = node.get("children", [node])
+        transform = fold(node.get("function_name", "identity"))
+        yield (
+            fold(column["column_names"][-1]),
+            transform + "".join(f"({constant(n)})" for n in counts),
+        )
 
 
 def column_name(expression: Node) -> str | None:

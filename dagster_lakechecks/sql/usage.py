@@ -1,7 +1,5 @@
 """How a query uses the lake's columns, traced through its subqueries to the tables."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,8 +7,9 @@ from typing import Any, NamedTuple
 
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.sql import syntax
-from dagster_lakechecks.sql.reading import table_of
+from dagster_lakechecks.sql.forms import constant
 from dagster_lakechecks.sql.syntax import Node
+from dagster_lakechecks.sql.trees import table_of
 
 
 class Origin(NamedTuple):
@@ -70,8 +69,7 @@ class _Tracer:
     def query(self, node: Node, outer: _Scope) -> list[_Visible]:
         """Note a query's uses, and give its columns."""
         if node.get("type") != "SELECT_NODE":
-            halves = [node[side] for side in ("left", "right") if side in node]
-            columns = [self.query(half, outer) for half in (*halves, *node.get("children", ()))]
+            columns = [self.query(node[side], outer) for side in ("left", "right") if side in node]
             return [_Visible("", c.name, None) for c in columns[0]] if columns else []
         own = self._source(node["from_table"], outer)
         scope = [*own, *outer]
@@ -155,10 +153,8 @@ class _Tracer:
     ) -> None:
         for origin in _origins([subject], scope):
             self.usage.filters.append(origin)
-            given = [
-                other["value"].get("value") for other in others if other["class"] == "CONSTANT"
-            ]
-            if picks and (constants := [value for value in given if type(value) in (str, int)]):
+            constants = [value for value in map(constant, others) if isinstance(value, str | int)]
+            if picks and constants:
                 self.usage.values.append((origin, constants))
 
     def _note_joins(self, pairs: list[tuple[_Visible | None, _Visible | None]]) -> None:

@@ -1,7 +1,5 @@
 """Proposing rules for a table from what its readers take for granted."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,15 +9,14 @@ from typing import Any
 
 import yaml
 
-from dagster_lakechecks.catalog.database import Database, Session
+from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import Column, describe
-from dagster_lakechecks.checking import inspection
+from dagster_lakechecks.gate.gate import Gate
+from dagster_lakechecks.gate.selection import Selection
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
-from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.source import Query
-from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, declare
 from dagster_lakechecks.rules.formats.mappings import from_mapping
@@ -51,18 +48,13 @@ class Suggestion:
     """An item for a YAML list of rules."""
 
 
-def suggest(
-    database: Database, gate: GateOptions, table: TableName, readers: Readers
-) -> list[Suggestion]:
-    with database.session() as session:
-        book = Rulebook.read(session, session.begin())
-        if table not in book.namespace.tables:
-            hint = did_you_mean(str(table), map(str, book.namespace.tables))
-            raise ConfigError(f"The lake has no table {table}.{hint}")
+def suggest(gate: Gate, table: TableName, readers: Readers) -> list[Suggestion]:
+    with gate.database.session() as session:
+        book = gate.shelf.book(session, session.begin())
+        book.namespace.require_table(table)
         proposed = _Proposer(session, book, table).for_readers(readers)
     declared = [Declaration(table, tuple(rule for rule, _ in proposed.values()))]
-    selection = inspection.Selection(names=list(proposed), declared=declared)
-    report = inspection.run_checks(database, gate, selection)
+    report = gate.run_checks(Selection(names=list(proposed), declared=declared))
     return [
         Suggestion(name, rule, form["reason"], n_fail, _as_python(form), _as_yaml(form))
         for name, (rule, form) in proposed.items()
@@ -203,10 +195,9 @@ class _Proposer:
         name = rule.name_on(self._table)
         if fold(name) in self._book.entries:
             return False
-        reading = declare(self._book, [Declaration(self._table, (rule,))])[name].reading
+        new = declare(self._book, [Declaration(self._table, (rule,))])[name]
         return not any(
-            entry.reading.fingerprint == reading.fingerprint
-            or (entry.owner == self._table and _covers(entry.record.rule, rule))
+            entry.reading.fingerprint == new.reading.fingerprint or entry.kind.covers(new.kind)
             for entry in self._book
         )
 
@@ -233,15 +224,6 @@ def _named(readers: Readers) -> Mapping[str, object]:
 
 def _joined(usage: Usage) -> list[Origin]:
     return [Origin(key.table, c) for pair in usage.joins for key in pair for c in key.columns]
-
-
-def _covers(stored: Rule | None, rule: Rule) -> bool:
-    """Whether a stored rule, under any name, already says it."""
-    if stored is None or stored.kind != rule.kind or "where" in stored.spec:
-        return False
-    if rule.kind == "not_null":
-        return set(map(fold, rule.spec["columns"])) <= set(map(fold, stored.spec["columns"]))
-    return rule.kind != "expression" and fold(stored.stem) == fold(rule.stem)
 
 
 def _one_or_many(columns: tuple[str, ...]) -> str | list[str]:

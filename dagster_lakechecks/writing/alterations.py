@@ -4,8 +4,6 @@ DuckLake accepts each of the changes that are refused here, and then damages the
 rows, or ends the process.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 from weakref import WeakKeyDictionary
@@ -14,7 +12,7 @@ from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.sql import outline, syntax
+from dagster_lakechecks.sql import outline, trees
 from dagster_lakechecks.sql.outline import Tokens, skip, starts, word
 from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.writing import sqltypes
@@ -118,15 +116,8 @@ def _partition(
 
 
 def _partition_keys(listed: Tokens) -> tuple[PartitionKey, ...]:
-    if not outline.text(listed):
-        return ()
-    keys = []
-    for node in syntax.parse(f"SELECT row{outline.text(listed)}")["select_list"][0]["children"]:
-        *counts, column = node.get("children", [node])
-        transform = fold(node.get("function_name", "identity"))
-        transform += "".join(f"({count['value']['value']})" for count in counts)
-        keys.append(PartitionKey(fold(column["column_names"][-1]), transform))
-    return tuple(keys)
+    text = outline.text(listed)
+    return tuple(PartitionKey(*key) for key in trees.partition_keys(text)) if text else ()
 
 
 def _rehashed(table: TableName, key: PartitionKey) -> ConfigError:

@@ -1,7 +1,5 @@
 """Arrow's types that DuckDB would refuse or cut short, converted where nothing is lost."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 

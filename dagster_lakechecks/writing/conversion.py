@@ -1,7 +1,5 @@
 """SQL that converts a value to another type, and SQL that finds the values it would change."""
 
-from __future__ import annotations
-
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.writing.sqltypes import (

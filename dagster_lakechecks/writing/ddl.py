@@ -1,7 +1,5 @@
 """Making or altering a table as planned. Nothing is issued where nothing differs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

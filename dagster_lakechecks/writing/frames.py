@@ -1,7 +1,5 @@
 """Frames of pandas and Polars as Arrow tables. Neither library is imported before a user has."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import date

@@ -1,7 +1,5 @@
 """A table's comments and physical partitioning."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,30 +17,6 @@ _CALENDAR = ("year", "month", "day", "hour")
 _TRANSFORM = re.compile(
     rf"\s*(?:({'|'.join(_CALENDAR)})\s*\(|bucket\s*\(\s*(\d+)\s*,)\s*(.+?)\s*\)\s*", re.IGNORECASE
 )
-
-# Asked of the catalog's own tables: duckdb_columns() would bind every view of the lake.
-_QUERY = """
-SELECT schema_name, table_name, about, column_name, said FROM (
-    SELECT object_id AS table_id, 'table' AS about, NULL AS column_name, value AS said, 0 AS place
-    FROM {schema}ducklake_tag WHERE key = 'comment' AND end_snapshot IS NULL
-    UNION ALL
-    SELECT c.table_id, 'column', column_name, value, 0
-    FROM {schema}ducklake_column_tag g JOIN {schema}ducklake_column c USING (table_id, column_id)
-    WHERE key = 'comment' AND g.end_snapshot IS NULL AND c.end_snapshot IS NULL
-    UNION ALL
-    SELECT c.table_id, 'partition', column_name, transform, partition_key_index
-    FROM {schema}ducklake_partition_info i
-    JOIN {schema}ducklake_partition_column p USING (partition_id, table_id)
-    JOIN {schema}ducklake_column c USING (table_id, column_id)
-    WHERE i.end_snapshot IS NULL AND c.end_snapshot IS NULL
-    UNION ALL
-    SELECT table_id, 'filled', column_name, initial_default, 0
-    FROM {schema}ducklake_column WHERE initial_default IS NOT NULL AND end_snapshot IS NULL
-) facts
-JOIN {schema}ducklake_table t USING (table_id) JOIN {schema}ducklake_schema s USING (schema_id)
-WHERE t.end_snapshot IS NULL AND s.end_snapshot IS NULL AND length(table_name) = %d
-ORDER BY place
-"""
 
 
 @dataclass(frozen=True)
@@ -76,8 +50,7 @@ class Layout:
 
 def read_layout(session: Session, table: TableName) -> Layout:
     """The layout as it is committed."""
-    rows = session.database.native_metadata(_QUERY % len(table.name))
-    facts = [row[2:] for row in rows if TableName(*row[:2]) == table]
+    facts = session.database.metadata.layout(table)
     return Layout(
         next((said for about, _, said in facts if about == "table"), None),
         {fold(column): said for about, column, said in facts if about == "column"},

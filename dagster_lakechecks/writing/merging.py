@@ -1,7 +1,5 @@
 """Merging by key: the table's rows with a key of the batch give way to the batch's."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from dagster_lakechecks.catalog.database import Session

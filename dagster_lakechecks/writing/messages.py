@@ -1,7 +1,5 @@
 """The parts that this package's errors and logs share."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import time

@@ -1,7 +1,5 @@
 """The steps of a write: prove the batch, shape the table, and put the rows in."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

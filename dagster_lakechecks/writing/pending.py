@@ -1,7 +1,5 @@
 """The rows that a user's SQL has written, which no staged copy has been through."""
 
-from __future__ import annotations
-
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.model.errors import InvalidData

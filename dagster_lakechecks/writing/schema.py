@@ -1,19 +1,16 @@
 """Deciding which columns a table has after a load, and of which types."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from decimal import Decimal
 
 import duckdb
 
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import Column
-from dagster_lakechecks.model.constants import decode
 from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
+from dagster_lakechecks.rules.kinds._kind import kind_of
 from dagster_lakechecks.sql.quoting import identifier, require_storable
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import changed, widens
@@ -135,17 +132,9 @@ def _type_for_rules(load: Intake, given: Column) -> str | None:
     """For a blank column, a type that the load's rules on it can be stored with."""
     if given.name not in load.batch.untyped or given.type not in _STAND_INS:
         return None
-    for rule in load.options.checks or ():
-        spec = rule.spec
-        if fold(spec.get("column", "")) != fold(given.name):
-            continue
-        if rule.kind in ("matches", "length"):
-            return "VARCHAR"
-        if rule.kind in ("accepted_range", "accepted_values"):
-            for constant in map(decode, spec.get("values") or (spec["min"], spec["max"])):
-                if type(constant) in (str, int, float, Decimal):
-                    return "VARCHAR" if isinstance(constant, str) else "DOUBLE"
-    return None
+    kinds = (kind_of(rule, load.table) for rule in load.options.checks or ())
+    wanted = (kind.column_type for kind in kinds if kind.subject == [fold(given.name)])
+    return next(filter(None, wanted), None)
 
 
 def _contract(load: Intake) -> dict[str, Column]:

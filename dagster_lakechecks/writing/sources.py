@@ -4,8 +4,6 @@ Streams are pulled here, on the caller's thread, and not by DuckDB. So a generat
 that are tied to its thread, its exceptions arrive as they are, and nothing reads ahead.
 """
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Reading a source exactly once, so that what is checked is what is committed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 

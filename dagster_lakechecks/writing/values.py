@@ -1,12 +1,11 @@
 """Refusing the values that would not read back as they were given."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from urllib.parse import quote
 
 from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.catalog.paths import local
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
@@ -145,15 +144,10 @@ def _risks_as_key(
             "with a NUL character or a placeholder of DuckLake's, like {SNAPSHOT_ID}",
             "DuckLake can't look rows up by such a value. Spell it another way.",
         )
-    if names_folder and _is_on_a_disk(session):
+    if names_folder and local(session.database.paths(session.connection).data_path):
         room = _BYTES_IN_FOLDER_NAME - len(f"{quote(transfer.name, safe='')}=")
         yield (
             f"strlen(url_encode({text})) > {room}",
             "too long for the name of a partition's folder",
             "Shorten them, or partition by another column.",
         )
-
-
-def _is_on_a_disk(session: Session) -> bool:
-    folder = session.value("SELECT data_path FROM ducklake_settings(?)", [session.alias])
-    return "://" not in folder.removeprefix("file://")

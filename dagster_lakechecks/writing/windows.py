@@ -1,7 +1,5 @@
 """Which rows of a date, time or text column lie in a `Window`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time, timedelta
 

@@ -93,7 +93,7 @@ def test_no_secret_reaches_a_log_an_error_or_the_catalog(lake, lake_options, cap
     ):
         denied.write("t", table(id=[2]), mode="append")
 
-    stored = rows(lake, f"FROM {lake._database.metadata_table('ducklake_metadata')}")
+    stored = rows(lake, f"FROM {lake._database.metadata.table('ducklake_metadata')}")
     said = [caplog.text, everything_said(refused.value), lake, stamp(lake), stored]
     assert "hush" not in repr(said)
     assert rows(lake, "FROM t") == [(1,)]

@@ -2,8 +2,13 @@ import pytest
 
 from dagster_lakechecks import ConfigError, InvalidRule, Query, rules
 from dagster_lakechecks.cli import main
-from dagster_lakechecks.cli.files import read_rules, read_text
+from dagster_lakechecks.cli.files import read_text
+from dagster_lakechecks.rules.formats import yaml_rules
 from tests.rules.aliases import nested_aliases
+
+
+def read_rules(text, source):
+    return [rule for _, rule in yaml_rules.read_rules(text, source)]
 
 
 def test_rules_may_be_listed_in_several_documents_and_share_options():

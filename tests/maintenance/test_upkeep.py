@@ -8,8 +8,7 @@ import pytest
 
 from dagster_lakechecks import ConfigError, Lake, LakeUnavailable, rules
 from dagster_lakechecks.audit.archive import archived_snapshots, archived_table_ids
-from dagster_lakechecks.catalog import snapshots
-from dagster_lakechecks.maintenance.upkeep import UpkeepReport, upkeep
+from dagster_lakechecks.maintenance.upkeep import UpkeepReport
 from dagster_lakechecks.model.names import TableName
 from tests.plain import plain_client
 from tests.support import outside, rows, table
@@ -39,7 +38,7 @@ def test_upkeep_compacts_expires_and_keeps_every_stamp(lake):
     assert after.report["t__id__unique"].method == "incremental"
     assert lake.sql("SELECT count(*) FROM t", snapshot=2).fetchall() == [(4,)]
 
-    before = snapshots.read_snapshots(lake._database)
+    before = lake._database.metadata.snapshots()
     assert all(snapshot.stamp for snapshot in before[1:])
     report = lake.upkeep(**AT_ONCE)
     assert report.snapshots_expired == len(before)
@@ -49,7 +48,7 @@ def test_upkeep_compacts_expires_and_keeps_every_stamp(lake):
     assert rows(lake, "SELECT list(id ORDER BY id) FROM t") == [(list(range(7)),)]
 
     lake.upkeep(**AT_ONCE)
-    known = archived_snapshots(lake._database) + snapshots.read_snapshots(lake._database)
+    known = archived_snapshots(lake._database) + lake._database.metadata.snapshots()
     assert [snapshot.id for snapshot in known] == list(range(len(known)))
 
 
@@ -58,7 +57,7 @@ def test_the_archive_keeps_foreign_text_and_the_ids_of_dropped_tables(lake):
     outside(lake, "CREATE TABLE gone (a INT); INSERT INTO gone VALUES (1); DROP TABLE gone")
     outside(lake, "CREATE TABLE t (a INT); INSERT INTO t VALUES (1)")
     with lake.connection() as connection:
-        changes = lake._database.metadata_table("ducklake_snapshot_changes")
+        changes = lake._database.metadata.table("ducklake_snapshot_changes")
         connection.execute(f"UPDATE {changes} SET author = ?, commit_extra_info = ?", [text, text])
 
     lake.upkeep(**AT_ONCE)
@@ -150,7 +149,7 @@ def test_the_lakes_own_retention_holds_unless_another_is_given(lake):
             "ducklake_snapshot": "snapshot_time",
             "ducklake_files_scheduled_for_deletion": "schedule_start",
         }.items():
-            outside(lake, f"UPDATE {lake._database.metadata_table(name)} SET {column} = {long_ago}")
+            outside(lake, f"UPDATE {lake._database.metadata.table(name)} SET {column} = {long_ago}")
         report = lake.upkeep(**given)
         return report.snapshots_expired > 0, report.old_files_deleted
 
@@ -182,9 +181,9 @@ def test_stored_options_on_compaction_are_honoured_or_named(lake):
 
 
 @pytest.mark.parametrize("wrong", [{"keep": 30}, {"grace": timedelta(-1)}, {"max_deleted": 2}])
-def test_wrong_arguments_are_refused_by_name(wrong):
+def test_wrong_arguments_are_refused_by_name(lake, wrong):
     with pytest.raises(ConfigError, match=next(iter(wrong))):
-        upkeep(None, None, **wrong)
+        lake.upkeep(**wrong)
 
 
 def test_inlined_floats_that_stop_a_rewrite_stop_no_other_upkeep(lake, lake_options):

@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 from dagster_lakechecks import CommitConflict, CommitUnknown, Lake, LakeUnavailable, rules
-from dagster_lakechecks.catalog import snapshots, undo
+from dagster_lakechecks.catalog import undo
 from dagster_lakechecks.maintenance.upkeep import UpkeepReport
 from tests.plain import other_tool
 from tests.shared.proxy import Proxy
@@ -52,7 +52,7 @@ def before_undo(monkeypatch):
 
 def whole_catalog(lake):
     """Every row of every table of DuckLake's but the two that log the snapshots."""
-    ask = lake._database.native_metadata
+    ask = lake._database.metadata.read
     names = ask(
         "SELECT tablename::text FROM pg_tables WHERE schemaname = 'public' "
         "AND tablename NOT IN ('ducklake_snapshot', 'ducklake_snapshot_changes')"
@@ -257,7 +257,7 @@ def test_loads_that_share_only_the_load_ids_each_land_once(
 
 
 def test_an_undo_keeps_bounds_that_were_widened_meanwhile(through_proxy, proxy, lake, before_undo):
-    writer, bounds = through_proxy(), lake._database.metadata_table("ducklake_table_column_stats")
+    writer, bounds = through_proxy(), lake._database.metadata.table("ducklake_table_column_stats")
     widen = f"UPDATE {bounds} SET min_value = '-9' WHERE min_value = '0'"
     before_undo.append(lambda: outside(lake, widen))
     with pytest.raises(CommitConflict, match="taken back"):
@@ -311,7 +311,7 @@ def test_the_servers_settings_change_no_commit_time_or_text(
     proxy.lose("answer")
     assert lake.write("t", table(s=["z"]), mode="append").snapshot_id == 4
 
-    first = snapshots.read_snapshot(lake._database, 1)
+    first = lake._database.metadata.snapshot(1)
     assert started <= first.time <= datetime.now(UTC)
     assert (first.message, first.stamp.metadata) == (text, {"k": text})
     assert lake.sql("FROM t WHERE s = ?", [text]).fetchall() == [(text,)]

@@ -15,7 +15,7 @@ from dagster_lakechecks import (
     rules,
 )
 from dagster_lakechecks.catalog import committing, locks
-from dagster_lakechecks.gate import loading
+from dagster_lakechecks.gate import gate
 from tests.support import outside, rows, stamp, table
 
 every_lock = pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_commit_that_was_expired_meanwhile_still_conflicts(shop, after_checks)
 
 
 def test_conflicts_are_retried_a_bounded_number_of_times(shop, after_checks, monkeypatch):
-    monkeypatch.setattr(loading, "MAX_ATTEMPTS", 2)
+    monkeypatch.setattr(gate, "MAX_ATTEMPTS", 2)
     after_checks += [lambda: outside(shop, "INSERT INTO logs VALUES (2)")] * 3
     with pytest.raises(CommitConflict, match="2 times in a row"):
         order(shop, 2, 1)()
@@ -195,14 +195,14 @@ def test_a_writer_keeps_its_place_in_the_queue(shop, postgres, postgres_server, 
 
 
 def test_a_query_whose_files_upkeep_deleted_is_read_again(shop, monkeypatch):
-    stage, failed = loading.staged, threading.Event()
+    stage, failed = gate.staged, threading.Event()
 
-    def lose_a_file_once(database, gate, write):
+    def lose_a_file_once(opened, write):
         if not failed.is_set():
             failed.set()
-            write = loading.Write(write.table, Query("FROM 'deleted.parquet'"), write.options)
-        return stage(database, gate, write)
+            write = gate.Write(write.table, Query("FROM 'deleted.parquet'"), write.options)
+        return stage(opened, write)
 
-    monkeypatch.setattr(loading, "staged", lose_a_file_once)
+    monkeypatch.setattr(gate, "staged", lose_a_file_once)
     shop.write("copy", Query("FROM orders"))
     assert rows(shop, "FROM copy") == [(1, 1)]

@@ -1,7 +1,7 @@
 import pytest
 
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.rulebook.book import read_check
+from dagster_lakechecks.sql import reading
 from dagster_lakechecks.sql.namespace import Namespace, View
 
 A, B, NESTED = (TableName("main", name) for name in ("a", "b", "nested"))
@@ -10,7 +10,7 @@ A, B, NESTED = (TableName("main", name) for name in ("a", "b", "nested"))
 def read(sql, nested="FROM b"):
     macros = ((TableName("main", "in_b"), "SELECT x IN (FROM b)"),)
     views = {NESTED: View(NESTED, nested)}
-    return read_check(sql, Namespace("lake", frozenset({A, B}), views, macros))
+    return reading.read(sql, Namespace("lake", frozenset({A, B}), views, macros), ["main"])
 
 
 @pytest.mark.parametrize(
@@ -30,8 +30,8 @@ def read(sql, nested="FROM b"):
     ],
 )
 def test_the_tables_of_a_view_with_its_owner_first(sql, tables):
-    reading = read(sql)
-    assert ("".join(table.name for table in reading.tables), reading.opaque) == (tables, None)
+    found = read(sql)
+    assert ("".join(table.name for table in found.tables), found.opaque) == (tables, None)
 
 
 @pytest.mark.parametrize(

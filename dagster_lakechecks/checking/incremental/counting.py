@@ -1,20 +1,17 @@
 """Counting a view's rows by the cheapest method that gives the count of a full scan."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from dagster_lakechecks.checking.chain import Chain
 from dagster_lakechecks.checking.change import Load
 from dagster_lakechecks.checking.incremental import proofs
 from dagster_lakechecks.checking.incremental.planning import NOT_RECOGNISED, CountPlan
 from dagster_lakechecks.checking.scans import NOT_CARRIED_OVER, Scans
-from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.checking.stamps import Chain
+from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.result import Method
 from dagster_lakechecks.rulebook.book import Entry
 from dagster_lakechecks.sql import purity
-from dagster_lakechecks.sql.reading import Reading
-from dagster_lakechecks.sql.shapes import Lookup
+from dagster_lakechecks.sql.shapes.sides import Lookup
 
 
 @dataclass(frozen=True)
@@ -46,18 +43,17 @@ class Counter:
 
     def count(self, entry: Entry, why_full: str | None) -> Count:
         reading = entry.reading
-        virtual = self._no_plain_column(reading, purity.VIRTUAL_COLUMNS)
+        virtual = self._scans.no_column(reading.special_columns & purity.VIRTUAL_COLUMNS, entry)
         if why := reading.irregular or virtual or self._load.why_full:
             return self.plainly(entry, why)
-        clock = self._no_plain_column(reading, purity.CLOCK_COLUMNS)
+        unrepeatable = self._scans.why_unrepeatable(entry)
         try:
             plan = CountPlan(self._scans, entry, self._load.changes)
-            earlier = (
-                why_full or clock or plan.why_not_chained() or self._chain.earlier_count(entry)
-            )
+            why = why_full or plan.why_not_chained(unrepeatable)
+            earlier = why or self._chain.earlier_count(entry)
             if isinstance(earlier, int):
                 return self._from_earlier(entry, plan, earlier)
-            return self._in_full(entry, plan, earlier, provable=not (clock or reading.volatile))
+            return self._in_full(entry, plan, earlier, provable=not unrepeatable)
         except NOT_CARRIED_OVER:
             return self.plainly(entry, NOT_RECOGNISED)
 
@@ -96,13 +92,6 @@ class Counter:
             return Count(n_fail, 0 if plan.brings_nothing else None, "full", why, rows)
         brought = plan.region.brought()
         return Count(n_fail, self._count(brought), "full", why, rows, brought)
-
-    def _no_plain_column(self, reading: Reading, special: frozenset[str]) -> str | None:
-        for name in sorted(reading.special_columns & special):
-            for table in reading.tables:
-                if name not in (fold(column.name) for column in self._scans.columns(table)):
-                    return f"{name} is not a column of {table}"
-        return None
 
     def _count(self, select: str | None) -> int:
         return int(self._session.value(f"SELECT count(*) FROM ({select})")) if select else 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from dagster_lakechecks.catalog.tables import INTEGERS
 from dagster_lakechecks.checking.scans import Scans
-from dagster_lakechecks.sql.shapes import Side
+from dagster_lakechecks.sql.shapes.sides import Side
 
 _ORDERED_ALIKE = ("DATE", "TIMESTAMP", "VARCHAR", "DECIMAL", "UUID")
 

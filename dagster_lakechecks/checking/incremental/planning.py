@@ -1,9 +1,7 @@
 """Which parts of a view a load can have changed, and whether an earlier count can be built on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from dagster_lakechecks.checking.change import TableChange
 from dagster_lakechecks.checking.incremental import regions
@@ -11,9 +9,8 @@ from dagster_lakechecks.checking.incremental.regions import Region
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.rulebook.book import Entry
-from dagster_lakechecks.sql import groupings, lookups, syntax, trees
-from dagster_lakechecks.sql.reading import Reading
-from dagster_lakechecks.sql.shapes import ColumnsOf, Grouped, Lookup
+from dagster_lakechecks.sql import shapes, syntax
+from dagster_lakechecks.sql.shapes.sides import Grouped, Lookup
 from dagster_lakechecks.sql.syntax import Node
 
 NOT_RECOGNISED = "its shape is not one that can be checked in parts"
@@ -24,16 +21,16 @@ class CountPlan:
 
     def __init__(self, scans: Scans, entry: Entry, load: Mapping[TableName, TableChange]) -> None:
         self._scans, self._entry, self._reading = scans, entry, entry.reading
-        self.tables = _tables_used(entry.reading)
+        self.tables = entry.reading.tables_used
         self._written = [table for table in self.tables if table in load]
         self.changes = {table: load[table] for table in self._written if not load[table].is_empty}
 
     @cached_property
     def shape(self) -> Grouped | Lookup | None:
         """None also for a view that is linear in its only table, which needs no key."""
-        if len(self.tables) == 1 and _is_linear(self._reading, self.tables[0]):
+        if len(self.tables) == 1 and self._reading.linear_in:
             return None
-        return _keyed_shape(self._reading.tree, self._columns_of)
+        return shapes.keyed_shape(self._reading.tree, self._columns_of)
 
     @cached_property
     def region(self) -> Region | None:
@@ -48,7 +45,7 @@ class CountPlan:
                 return self._region_without_pending_rows(shape)
             return regions.lookup_region(self._scans, shape, changes)
         table = next(iter(changes))
-        if len(changes) == 1 and _is_linear(self._reading, table):
+        if len(changes) == 1 and table in self._reading.linear_in:
             return regions.linear_region(self._scans, self._entry, table, changes[table])
         return None
 
@@ -57,14 +54,12 @@ class CountPlan:
         """The load changed no row, and the view is one whose failures belong to rows."""
         if self.changes:
             return False
-        return bool(self.shape) or all(_is_linear(self._reading, t) for t in self._written)
+        return bool(self.shape) or self._reading.linear_in.issuperset(self._written)
 
-    def why_not_chained(self) -> str | None:
+    def why_not_chained(self, unrepeatable: str | None) -> str | None:
         changes = self.changes.values()
-        if why := next(filter(None, (change.why_full for change in changes)), None):
+        if why := next(filter(None, (change.why_full for change in changes)), unrepeatable):
             return why
-        if self._reading.volatile:
-            return self._reading.volatile
         if self.shape and not all(change.is_pending for change in changes):
             return "a column named snapshot_id hides which rows are new"
         if changes and self.region is None:
@@ -81,7 +76,7 @@ class CountPlan:
         return regions.lookup_region(self._scans, shape, self.changes)
 
     def _depends_on_row_order(self) -> bool:
-        by_order, by_number, sums = _order_hazards(self._reading)
+        by_order, by_number, sums = self._reading.order_hazards
         if by_order or not isinstance(self.shape, Grouped):
             return by_order or by_number or bool(sums)
         if not sums or self.shape.only_repeats:
@@ -91,39 +86,5 @@ class CountPlan:
         return any(term.type in ("FLOAT", "DOUBLE") for term in terms)
 
     def _columns_of(self, source: Node) -> set[str]:
-        query = syntax.render(syntax.select(syntax.parse("SELECT *")["select_list"], source))
+        query = syntax.render(syntax.select(None, source))
         return {fold(column.name) for column in self._scans.describe(f"({query})")}
-
-
-def _keyed_shape(tree: Node, columns_of: ColumnsOf) -> Grouped | Lookup | None:
-    """Look for a grouping or a lookup below SELECTs that only filter and project."""
-    above: list[Node] = []
-    query = groupings.as_group_by(tree)
-    while trees.is_plain_select(query):
-        if not trees.is_row_wise(query):
-            return groupings.grouped(tree, query, above, columns_of)
-        source = query["from_table"]
-        if source["type"] != "SUBQUERY" or trees.tables_in(trees.clauses(query)):
-            found = lookups.lookup(tree, query, columns_of)
-            return found or groupings.rows_of_failing_groups(tree, query)
-        above.append(query)
-        query = groupings.as_group_by(source["subquery"]["node"])
-    return None
-
-
-@lru_cache(maxsize=1024)
-def _tables_used(reading: Reading) -> list[TableName]:
-    """A table that only an unused CTE names has no part in the count."""
-    used = trees.tables_in(reading.tree)
-    return [table for table in reading.tables if table in used]
-
-
-@lru_cache(maxsize=1024)
-def _is_linear(reading: Reading, table: TableName) -> bool:
-    return trees.is_linear(reading.tree, table)
-
-
-@lru_cache(maxsize=1024)
-def _order_hazards(reading: Reading) -> tuple[bool, bool, list[Node]]:
-    numbers = any(map(trees.is_row_number, syntax.walk(reading.tree)))
-    return trees.depends_on_row_order(reading.tree), numbers, trees.summed(reading.tree)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import INTEGERS, describe
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.sql.shapes import CHILD, PARENT, Grouped, Lookup, Side, with_ctes
+from dagster_lakechecks.sql.shapes.sides import CHILD, PARENT, Grouped, Lookup, Side, with_ctes
 
 MIN_ROWS = 100_000
 """Below this a proof costs more than the count."""

@@ -3,8 +3,6 @@
 For each shape: count now = count before - rows of `before` + rows of `after`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -16,14 +14,7 @@ from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.rulebook.book import Entry
 from dagster_lakechecks.sql import trees
 from dagster_lakechecks.sql.quoting import identifier
-from dagster_lakechecks.sql.shapes import (
-    CHILD,
-    PARENT,
-    Grouped,
-    Lookup,
-    Side,
-    with_ctes,
-)
+from dagster_lakechecks.sql.shapes.sides import CHILD, PARENT, Grouped, Lookup, Side, with_ctes
 
 Part = Callable[[], str | None]
 """Gives a SELECT of failing rows, or None for no rows. It may do work, so it is called on need."""

@@ -8,10 +8,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import duckdb
 
-from dagster_lakechecks.catalog.database import Database, Session, unique_name
+from dagster_lakechecks.catalog.database import Session, unique_name
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.checking import invariants
 from dagster_lakechecks.checking.evaluation import blank_result
@@ -19,43 +20,33 @@ from dagster_lakechecks.checking.verdict import Terms, judge
 from dagster_lakechecks.gate.decision import rejection
 from dagster_lakechecks.gate.steps import load_ids
 from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.model.options import GateOptions, WriteOptions
+from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.model.result import CheckResult, Report
-from dagster_lakechecks.rulebook import compiling
-from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
+from dagster_lakechecks.rulebook.book import Entry, with_severities
 from dagster_lakechecks.rulebook.editing import Declaration, declare
-from dagster_lakechecks.sql import syntax
-from dagster_lakechecks.sql.quoting import identifier
+from dagster_lakechecks.sql import syntax, trees
+from dagster_lakechecks.sql.quoting import column_of, identifier
 from dagster_lakechecks.writing.conversion import changed, convert
 from dagster_lakechecks.writing.sqltypes import Type
+
+if TYPE_CHECKING:
+    from dagster_lakechecks.gate.gate import Gate
 
 
 class FailFast:
     """A `writing.Guard` made of the rules that any one bad row would fail."""
 
-    def __init__(
-        self,
-        database: Database,
-        gate: GateOptions,
-        table: TableName,
-        options: WriteOptions,
-        declarations: Sequence[Declaration],
-    ) -> None:
-        self._database, self._table, self._options = database, table, options
-        self._terms = Terms("load", options.action, gate.strict or options.strict)
+    def __init__(self, gate: Gate, table: TableName, options: WriteOptions) -> None:
+        self._database, self._table, self._options = gate.database, table, options
+        self._terms = Terms("load", options.action, gate.options.strict or options.strict)
         self._plans: dict[tuple[Column, ...], tuple[str, str]] = {}
-        with database.session() as session:
-            base = session.begin()
-            book = Rulebook.read(session, base)
-            tables = book.namespace.tables
-            existing = describe(session, session.table(table)) if table in tables else ()
-            is_left_out = (
-                options.load_id is not None
-                and load_ids.LOADS_TABLE in tables
-                and load_ids.has_landed(session, base, table, options.load_id)
-            )
+        with gate.database.session() as session:
+            book = gate.shelf.book(session, base := session.begin())
+            existing = describe(session, session.table(table)) if table in book.table_ids else ()
+            is_left_out = load_ids.has_landed(session, base, book, table, options.load_id)
         self._types = {fold(column.name): column.type for column in existing}
-        entries = with_severities(declare(book, declarations), gate.severities)
+        book = declare(book, Declaration.of(table, options))
+        entries = with_severities(book, gate.options.severities)
         self._entries = [] if is_left_out else [entry for entry in entries if entry.owner == table]
 
     def __call__(self, select: str, columns: Sequence[Column]) -> str:
@@ -118,15 +109,14 @@ class FailFast:
 
     def _condition(self, entry: Entry, example: str) -> str | None:
         """True for a row that breaks the rule. None if one row of the batch can't tell."""
-        rule, reading = entry.record.rule, entry.reading
-        if rule is None or rule.kind not in invariants.INVARIANT_KINDS or reading.volatile:
+        kind, reading = entry.kind, entry.reading
+        if not kind.can_fail_fast or reading.volatile:
             return None
         # TRY binds no subquery, and leaves a row that raises an error for the gate to report.
-        broken = f"TRY({compiling.failing_condition(rule, self._table)})"
-        nodes = syntax.walk(syntax.parse_expression(broken))
-        if any(node.get("class") in ("STAR", "POSITIONAL_REFERENCE") for node in nodes):
+        broken = f"TRY({kind.invariant(private=False)})"
+        if not trees.names_its_columns(syntax.parse_expression(broken)):
             return None
-        named = "".join(f", {compiling.column_of(self._table, n)}" for n in reading.special_columns)
+        named = "".join(f", {column_of(self._table, n)}" for n in reading.special_columns)
         try:
             syntax.ask_duckdb(f"DESCRIBE SELECT {broken}{named} FROM {example}")
         except duckdb.Error:
@@ -134,8 +124,7 @@ class FailFast:
         return broken
 
     def _stop(self, entry: Entry, broken: str, names: Sequence[str]) -> str:
-        assert entry.record.rule is not None
-        listing = entry.record.rule.spec.get("listing", names)
+        listing = entry.kind.spec.get("listing", names)
         shown = [name for name in listing if fold(name) in map(fold, names)]
         private = not self._database.show_values or entry.record.policy.sample == 0
         return invariants.stop_at(broken, entry.name, entry.label, [] if private else shown)

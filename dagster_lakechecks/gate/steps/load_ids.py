@@ -1,22 +1,22 @@
 """The table `_lakechecks.loads`: the appends that have landed. Stamps expire, and this does not."""
 
-from __future__ import annotations
-
-from dagster_lakechecks.catalog import snapshots
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import ensure_schema
 from dagster_lakechecks.model.names import INTERNAL_SCHEMA, TableName
+from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.sql.quoting import require_storable
 
 LOADS_TABLE = TableName(INTERNAL_SCHEMA, "loads")
 
 
-def has_landed(session: Session, base_snapshot: int, table: TableName, load_id: str) -> bool:
+def has_landed(
+    session: Session, base: int, book: Rulebook, table: TableName, load_id: str | None
+) -> bool:
     """Loads into an earlier table of the same name, since dropped, don't count."""
-    table_id = snapshots.table_ids(session.database, base_snapshot).get(table)
-    since = (
-        base_snapshot if table_id is None else snapshots.created_at(session.database, table_id) - 1
-    )
+    if load_id is None or LOADS_TABLE not in book.namespace.tables:
+        return False
+    table_id = book.table_ids.get(table)
+    since = base if table_id is None else session.database.metadata.created_at(table_id) - 1
     return bool(
         session.execute(
             f"SELECT 1 FROM {session.table(LOADS_TABLE)} WHERE table_schema = ? "

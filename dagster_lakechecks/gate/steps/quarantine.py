@@ -1,7 +1,5 @@
 """Setting a batch's failing rows aside before the rest is written."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,10 +13,11 @@ from dagster_lakechecks.checking.change import Rows
 from dagster_lakechecks.model.errors import ConfigError, InvalidData, InvalidRule, QueryFailed
 from dagster_lakechecks.model.names import QUARANTINE_SCHEMA, TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
+from dagster_lakechecks.model.policy import Tolerance, exceeds
 from dagster_lakechecks.model.source import Query
-from dagster_lakechecks.rulebook import compiling
 from dagster_lakechecks.rulebook.book import Entry
-from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.rules.kinds._kind import RowKind
+from dagster_lakechecks.sql import side_effects, syntax
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.quoting import identifier, identifiers, literal
 from dagster_lakechecks.sql.reading import qualify
@@ -40,13 +39,16 @@ class Split:
     good: Rows
     bad: Rows
     """With one more column, the names of the rules that each row broke."""
+    by_check: Mapping[str, str]
+    """A SELECT of the rows that each check has set aside."""
 
-    def broke(self, entry: Entry) -> str:
-        """A SELECT of the rows set aside by one check."""
-        listing = entry.record.rule.spec.get("listing") if entry.record.rule else None
-        shown = ", ".join(map(identifier, listing)) if listing else f"* EXCLUDE ({RULES})"
-        broke_it = f"list_contains({RULES}, {literal(entry.name)})"
-        return f"SELECT {shown} FROM {self.bad.relation} WHERE {broke_it}"
+    def refusal(self, table: TableName, most: Tolerance) -> str | None:
+        if not exceeds(self.bad.count, n_rows := self.good.count + self.bad.count, most):
+            return None
+        return (
+            f"{self.bad.count:,} of the {n_rows:,} rows for {table} would be quarantined, which is "
+            f"more than max_quarantine={most!r}."
+        )
 
 
 def table_for(table: TableName) -> TableName:
@@ -58,10 +60,13 @@ def split(
 ) -> Split | None:
     """None where no row fails. A rule that does not bind, or raises, is left for the gate."""
     table = prepared.table
+    own = [e for e in entries if e.owner == table and e.record.policy.action == "quarantine"]
+    if not (entries := [e for e in own if not side_effects.writers(e.sql or "", namespace)]):
+        return None
     for column in prepared.columns:
         if fold(column.name) in _OWN_COLUMNS:
             raise InvalidData(f"Quarantine keeps the name {column.name!r}. Rename it in {table}.")
-    inward = [entry for entry in entries if _points_at_own_table(entry, table)]
+    inward = [entry for entry in entries if _kind(entry).parent == table]
     try:
         marks = [
             f"CASE WHEN {broken} THEN {literal(entry.name)} END"
@@ -83,7 +88,8 @@ def split(
     bad = f"(FROM {marked} WHERE len({RULES}) > 0)"
     if (n_bad := session.value(f"SELECT count(*) FROM {bad}")) == 0:
         return None
-    return Split(Rows(_good(marked), n_rows - n_bad), Rows(bad, n_bad))
+    by_check = {entry.name: _set_aside_by(entry, bad) for entry in entries}
+    return Split(Rows(_good(marked), n_rows - n_bad), Rows(bad, n_bad), by_check)
 
 
 def store(
@@ -110,10 +116,16 @@ def store(
 
 
 def take_back(
-    session: Session, table: TableName, fix: Mapping[str, str], where: str | None
+    session: Session,
+    namespace: Namespace,
+    table: TableName,
+    fix: Mapping[str, str],
+    where: str | None,
 ) -> Query:
     """Remove rows from quarantine, and give them as a source with the fixes applied."""
-    _require_expressions(fix, where)
+    if table_for(table) not in namespace.tables:
+        raise ConfigError(f"No row of {table} has been quarantined.")
+    _require_expressions(namespace, fix, where)
     source = session.table(table_for(table))
     chosen = f"{TABLE} = {session.bind('?', [_owner_text(table)])} AND ({where or 'true'}\n)"
     fixes = ", ".join(f"({sql}\n) AS {identifier(column)}" for column, sql in fix.items())
@@ -142,13 +154,14 @@ def _clash(session: Session, old: Column | None, old_rows: str, new: Column, new
     return True
 
 
-def _require_expressions(fix: Mapping[str, str], where: str | None) -> None:
+def _require_expressions(namespace: Namespace, fix: Mapping[str, str], where: str | None) -> None:
     if not isinstance(fix, Mapping) or not all(
         isinstance(text, str) for text in (*fix, *fix.values(), where or "")
     ):
         raise ConfigError("`where` and the values of `fix` are SQL, as in fix={'n': 'abs(n)'}.")
     try:
         for sql in (*fix.values(), where or "true"):
+            side_effects.require_reading(sql, namespace, "A `fix` or a `where`")
             syntax.parse_expression(sql)
     except InvalidRule as error:
         raise ConfigError(str(error)) from None
@@ -176,10 +189,14 @@ def _good(marked: str) -> str:
     return f"(SELECT * EXCLUDE ({RULES}) FROM {marked} WHERE len({RULES}) = 0)"
 
 
-def _points_at_own_table(entry: Entry, table: TableName) -> bool:
-    rule = entry.record.rule
-    assert rule is not None
-    return rule.kind == "relationships" and compiling.other_table(rule, table) == table
+def _kind(entry: Entry) -> RowKind:
+    assert isinstance(entry.kind, RowKind)  # no other kind's policy can be to quarantine
+    return entry.kind
+
+
+def _set_aside_by(entry: Entry, bad: str) -> str:
+    shown = _kind(entry).listing if "listing" in entry.kind.spec else f"* EXCLUDE ({RULES})"
+    return f"SELECT {shown} FROM {bad} WHERE list_contains({RULES}, {literal(entry.name)})"
 
 
 def _mark_orphans(
@@ -218,9 +235,8 @@ def _condition(
     parents: str | None = None,
 ) -> str | None:
     """True for a row of the batch that breaks the rule. None if the rule does not bind."""
-    rule, table = entry.record.rule, prepared.table
-    assert rule is not None
-    select = f"SELECT {compiling.failing_condition(rule, table, parents)}"
+    table = prepared.table
+    select = f"SELECT {_kind(entry).failing(parents)}"
     broken = qualify(select, namespace, (table.schema, "main")).removeprefix("SELECT ")
     # TRY lets a row that raises go on to the gate, which reports it. It takes no subquery.
     for condition in (f"TRY({broken})", broken):

@@ -1,47 +1,56 @@
 """The steps that add, change and drop checks."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
-from dagster_lakechecks.gate.attempt import Attempt
+from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.gate.effects import Effect, NewBook, Step, Summary, Written
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import as_rules
 from dagster_lakechecks.model.policy import Policy
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import as_names, did_you_mean, require_known
-from dagster_lakechecks.rulebook import editing
+from dagster_lakechecks.rulebook import editing, shelf
 from dagster_lakechecks.rulebook.book import Rulebook
-
-Step = Callable[[Attempt], None]
+from dagster_lakechecks.rulebook.editing import Declaration
+from dagster_lakechecks.rulebook.records import RULES_TABLE
+from dagster_lakechecks.writing import alterations
 
 
 def add(table: TableName, checks: Sequence[Rule] | Rule) -> Step:
-    declaration = editing.Declaration(table, as_rules(checks), keeps_stored_policy=False)
+    declaration = Declaration(table, as_rules(checks), keeps_stored_policy=False)
 
-    def step(attempt: Attempt) -> None:
-        namespace = attempt.book.namespace
-        if table not in namespace.tables:
-            hint = did_you_mean(str(table), map(str, namespace.tables))
+    def step(session: Session, so_far: Summary) -> list[Effect]:
+        if table not in (tables := so_far.book.namespace.tables):
+            hint = did_you_mean(str(table), map(str, tables))
             raise InvalidRule(f"The lake has no table {table}. Load it before adding checks.{hint}")
-        if unbound := attempt.edit_rules(lambda book: editing.declare(book, [declaration])):
-            causes = "\n".join(f"- {entry.name}: {why}" for entry, why in unbound)
-            raise InvalidRule(f"No check was added to {table}, since these don't fit:\n{causes}")
-        attempt.edited |= {fold(rule.name_on(table)) for rule in declaration.rules}
+        asked = frozenset(fold(rule.name_on(table)) for rule in declaration.rules)
+        stored = declare([declaration], f"No check was added to {table}")(session, so_far)
+        return [NewBook(so_far.book, asked), *stored]
 
     return step
 
 
-def drop(names: str | Sequence[str]) -> Step:
-    def without(book: Rulebook) -> Rulebook:
-        gone = {fold(book[name].name) for name in as_names("names", names)}
-        return replace(book, entries={k: e for k, e in book.entries.items() if k not in gone})
+def declare(declarations: Sequence[Declaration], refusal: str) -> Step:
+    """All of the rules, or none."""
+    return lambda session, so_far: _store(
+        session, so_far, editing.declare(so_far.book, declarations), refusal
+    )
 
-    def step(attempt: Attempt) -> None:
-        attempt.edit_rules(without)
+
+def store_declared(session: Session, so_far: Summary) -> list[Effect]:
+    """A last step, when the tables of all the writes' rules are there."""
+    return _store(session, so_far, editing.declare(so_far.book, so_far.declarations))
+
+
+def drop(names: str | Sequence[str]) -> Step:
+    def step(session: Session, so_far: Summary) -> list[Effect]:
+        book = so_far.book
+        gone = {fold(book[name].name) for name in as_names("names", names)}
+        kept = {key: entry for key, entry in book.entries.items() if key not in gone}
+        return _store(session, so_far, replace(book, entries=kept))
 
     return step
 
@@ -49,14 +58,27 @@ def drop(names: str | Sequence[str]) -> Step:
 def set_policy(name: str, changes: Mapping[str, Any]) -> Step:
     require_known(changes, [option.name for option in fields(Policy)], "set_policy")
 
-    def changed(book: Rulebook) -> Rulebook:
-        entry = book[name]
-        policy = entry.record.policy
+    def step(session: Session, so_far: Summary) -> list[Effect]:
+        book = so_far.book
+        policy = book[name].record.policy
         policy = replace(policy.with_severity(changes.get("severity", policy.severity)), **changes)
-        stored = editing.with_stored_policy(entry, policy)
-        return replace(book, entries={**book.entries, fold(name): stored})
-
-    def step(attempt: Attempt) -> None:
-        attempt.edit_rules(changed)
+        entries = {**book.entries, fold(name): editing.with_stored_policy(book[name], policy)}
+        return _store(session, so_far, replace(book, entries=entries))
 
     return step
+
+
+def _store(session: Session, so_far: Summary, wanted: Rulebook, refusal: str = "") -> list[Effect]:
+    """With a `refusal`, a rule that does not bind is an error, and else it is for the decision."""
+    if not editing.differs(so_far.book, wanted):
+        return []
+    causes = editing.store(session, so_far.book, wanted)
+    unbound = tuple((wanted.entries[key], why) for key, why in causes.items())
+    if unbound and refusal:
+        listed = "".join(f"\n- {entry.name}: {why}" for entry, why in unbound)
+        raise InvalidRule(f"{refusal}, since these don't fit:{listed}")
+    edited = frozenset(key for key, entry in wanted.entries.items() if not entry.stored)
+    for key in edited:
+        alterations.note_altered(session, wanted.entries[key].view)
+    book = shelf.reread(session, so_far.base, so_far.book)
+    return [Written.aside(RULES_TABLE), NewBook(book, edited, stored=True, unbound=unbound)]

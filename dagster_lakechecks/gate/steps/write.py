@@ -1,29 +1,42 @@
-"""A write's slow work, done before the lock is taken."""
+"""The step that writes a batch, and its slow work, which is done before the lock is taken."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import duckdb
 
 from dagster_lakechecks import writing
-from dagster_lakechecks.catalog import committing, snapshots
-from dagster_lakechecks.catalog.database import Database
+from dagster_lakechecks.catalog import committing
+from dagster_lakechecks.catalog.database import Database, Session
+from dagster_lakechecks.catalog.locks import Claim
 from dagster_lakechecks.catalog.tables import describe
-from dagster_lakechecks.checking.inspection import read_book
-from dagster_lakechecks.gate.attempt import Attempt
+from dagster_lakechecks.gate.effects import Step, Summary, Written
+from dagster_lakechecks.gate.steps import load_ids, quarantine, tracking
 from dagster_lakechecks.gate.steps.fail_fast import FailFast
 from dagster_lakechecks.model.errors import CommitConflict, ConfigError
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, INTERNAL_SCHEMA, TableName, fold
-from dagster_lakechecks.model.options import GateOptions, WriteOptions
+from dagster_lakechecks.model.names import (
+    CHECKS_SCHEMA,
+    INTERNAL_SCHEMA,
+    QUARANTINE_SCHEMA,
+    TableName,
+    fold,
+)
+from dagster_lakechecks.model.options import WriteOptions
+from dagster_lakechecks.model.result import TableWrite
 from dagster_lakechecks.model.source import Partition, Query
-from dagster_lakechecks.rulebook.editing import Declaration
+from dagster_lakechecks.rulebook.editing import Declaration, declare, differs
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.reading import Reading, read
 from dagster_lakechecks.writing.slices import partition_keys
+
+if TYPE_CHECKING:
+    from dagster_lakechecks.gate.gate import Gate
 
 _WORTH_A_PRECHECK = 100_000
 
@@ -47,11 +60,6 @@ class Write:
     def is_query(self) -> bool:
         return isinstance(self.source, Query)
 
-    @property
-    def declarations(self) -> list[Declaration]:
-        checks = self.options.checks
-        return [] if checks is None else [Declaration(self.table, checks, self.options.origin)]
-
     def query_reading(self, database: Database, namespace: Namespace) -> Reading | None:
         if not isinstance(self.source, Query):
             return None
@@ -63,38 +71,110 @@ class Write:
         if self.options.partition is not None:
             require_reading_slice(self.table, self.options.partition, namespace)
 
-    def __call__(self, attempt: Attempt) -> None:
-        self.require_reading(attempt.book.namespace)
+    def __call__(self, session: Session, so_far: Summary) -> Iterator[Written]:
+        self.require_reading(so_far.book.namespace)
         batch = self.batch
-        if isinstance(self.source, Query) and (batch is None or self._is_stale(attempt)):
-            batch = writing.stage_query(attempt.session, self.source, self.table)
+        if isinstance(self.source, Query) and (batch is None or self._is_stale(session, so_far)):
+            batch = writing.stage_query(session, self.source, self.table)
         assert batch is not None
-        attempt.write(self.table, batch, self.options)
+        return _write(session, so_far, self.table, batch, self.options)
 
-    def _is_stale(self, attempt: Attempt) -> bool:
+    def _is_stale(self, session: Session, so_far: Summary) -> bool:
         """Rows read before another writer's commit would undo that commit."""
-        database = attempt.session.database
-        reading = self.query_reading(database, attempt.book.namespace)
+        database = session.database
+        reading = self.query_reading(database, so_far.book.namespace)
         assert reading is not None
         tables = None if reading.opaque else reading.tables.keys()
         try:
             committing.require_undisturbed(database, self.staged_at, tables)
         except CommitConflict:
             return True
-        return bool(attempt.written if tables is None else attempt.written & tables)
+        return bool(so_far.changes if tables is None else so_far.changes.keys() & tables)
+
+
+def retry(table: TableName, fix: Mapping[str, str], where: str | None, key: object) -> Step:
+    """Take rows out of quarantine, and write them."""
+    mode = "merge" if key else "append"
+    options = WriteOptions.parse({"mode": mode, "key": key, "max_quarantine": 1.0, "scope": "load"})
+
+    def step(session: Session, so_far: Summary) -> Iterator[Written]:
+        query = quarantine.take_back(session, so_far.book.namespace, table, fix, where)
+        yield Written.aside(quarantine.table_for(table))
+        batch = writing.stage_query(session, query, table)
+        for done in _write(session, so_far, table, batch, options):
+            yield replace(done, write=done.write and replace(done.write, mode="retry"))
+
+    return step
+
+
+def _write(
+    session: Session, so_far: Summary, table: TableName, batch: writing.Batch, options: WriteOptions
+) -> Iterator[Written]:
+    write = TableWrite(table, options.mode, 0, load_id=options.load_id)
+    if table in so_far.book.namespace.views:
+        raise ConfigError(f"{table} is a view. Write to a table, or drop the view first.")
+    if load_ids.has_landed(session, so_far.base, so_far.book, table, options.load_id):
+        yield Written(table, None, replace(write, already_loaded=True))
+        return
+    exists = table in so_far.book.namespace.tables
+    existing = describe(session, session.table(table)) if exists else None
+    prepared = writing.prepare(session, table, existing, batch, options)
+    started = time.perf_counter()
+    book = so_far.book.with_table(table)
+    declared = declare(book, so_far.declarations + Declaration.of(table, options))
+    entries, seconds = declared.concerning({table}), time.perf_counter() - started
+    is_overridden = options.action or so_far.options.action
+    split = None if is_overridden else quarantine.split(session, book.namespace, prepared, entries)
+    if split:
+        quarantine.store(session, book.namespace, table, split.bad, so_far.options.run_id)
+        yield Written.aside(quarantine.table_for(table))
+        prepared = writing.narrow(session, prepared, split.good.relation, split.good.count)
+    started, by_load = time.perf_counter(), options.effective_scope == "load"
+    change = tracking.change_with(session, so_far, prepared, bool(entries), by_load)
+    seconds += time.perf_counter() - started
+    write = replace(
+        write,
+        rows=prepared.n_rows,
+        rows_removed=writing.apply(session, prepared),
+        rows_quarantined=batch.n_rows - prepared.n_rows,
+        schema_changes=prepared.schema_changes,
+        business_date=str(options.business_date) if options.business_date else None,
+    )
+    if options.load_id is not None:
+        load_ids.record(session, so_far.base, table, options.load_id)
+        yield Written.aside(load_ids.LOADS_TABLE)
+    refusal = split.refusal(table, options.max_quarantine) if split else None
+    yield Written(table, change, write, options, split.by_check if split else {}, refusal, seconds)
+
+
+def claim_for(gate: Gate, writes: Sequence[Write]) -> Claim | None:
+    """The tables to lock, or None where only the whole lake will do."""
+    if gate.database.config.locking == "lake":
+        return None
+    with gate.database.translating_errors("read the lake's rules"):
+        book = gate.book()
+    tables = frozenset(write.table for write in writes)
+    declared = declare(book, [d for w in writes for d in Declaration.of(w.table, w.options)])
+    if differs(book, declared) or not tables <= book.namespace.tables:
+        return None
+    # A load also writes the library's own tables, for which it takes no lock.
+    aside = {load_ids.LOADS_TABLE, *map(quarantine.table_for, tables)}
+    readings = [entry.reading for entry in book.concerning(tables | aside)]
+    readings += filter(None, (w.query_reading(gate.database, book.namespace) for w in writes))
+    reads = frozenset(table for reading in readings for table in reading.tables)
+    reads_own = any(fold(table.schema) in (INTERNAL_SCHEMA, QUARANTINE_SCHEMA) for table in reads)
+    return None if reads_own or any(r.opaque for r in readings) else Claim(tables, reads)
 
 
 @contextmanager
-def staged(database: Database, gate: GateOptions, write: Write) -> Iterator[Write]:
+def staged(gate: Gate, write: Write) -> Iterator[Write]:
     """The write with a replayable copy of its source."""
-    table = write.table
+    table, database = write.table, gate.database
     with database.translating_errors(f"read the rows for {table}"):
-        at = snapshots.latest_snapshot_id(database) if write.is_query else 0
+        at = database.metadata.latest() if write.is_query else 0
         if write.is_query:
-            write.require_reading(read_book(database).namespace)
-        guard = None
-        if write.options.fail_fast:
-            guard = FailFast(database, gate, table, write.options, write.declarations)
+            write.require_reading(gate.book().namespace)
+        guard = FailFast(gate, table, write.options) if write.options.fail_fast else None
         try:
             batch = writing.stage(database, write.source, table, guard=guard)
         except duckdb.Error as error:
@@ -104,7 +184,7 @@ def staged(database: Database, gate: GateOptions, write: Write) -> Iterator[Writ
     with batch:
         if batch.n_rows >= _WORTH_A_PRECHECK:
             with database.translating_errors(f"compare the rows with {table}"):
-                _precheck(database, write, batch)
+                _precheck(gate, write, batch)
         yield replace(write, batch=batch, staged_at=at)
 
 
@@ -114,10 +194,10 @@ def require_reading_slice(table: TableName, partition: Partition, namespace: Nam
         side_effects.require_reading(key, namespace, f"The partition of {table}")
 
 
-def _precheck(database: Database, write: Write, batch: writing.Batch) -> None:
+def _precheck(gate: Gate, write: Write, batch: writing.Batch) -> None:
     if write.options.partition is not None:
-        write.require_reading(read_book(database).namespace)
-    with database.session() as session:
+        write.require_reading(gate.book().namespace)
+    with gate.database.session() as session:
         existing = None
         with suppress(duckdb.CatalogException):
             existing = describe(session, session.table(write.table))

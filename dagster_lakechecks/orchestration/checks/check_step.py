@@ -1,7 +1,5 @@
 """The step of an asset's checks. It shows the gate's verdict, or else evaluates them afresh."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -10,18 +8,19 @@ from typing import Any
 
 import dagster as dg
 
-from dagster_lakechecks.lake import Lake
+from dagster_lakechecks.checking.stamps import Chain
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.errors import ConfigError, LakeNotFound
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.result import CheckResult, Report
-from dagster_lakechecks.orchestration import access, dagster_internals
+from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.evaluations import (
     RESULTS_KEY,
     SNAPSHOT_KEY,
     decode_results,
     evaluation,
 )
-from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY
+from dagster_lakechecks.orchestration.checks.naming import name_in_lake
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation, Target
 from dagster_lakechecks.orchestration.resource import LakeResource, opened
 from dagster_lakechecks.orchestration.tables import AssetTable, plain
@@ -68,16 +67,18 @@ class _Step:
         target = dagster_internals.target(record) if record else None
         verdict = self._verdict(made[-1]) if made else None
         judged = {fold(result.name): result for result in verdict or ()}
-        unjudged = [_view(spec) for spec in self.specs if fold(_view(spec)) not in judged]
+        unjudged = [
+            name_in_lake(spec) for spec in self.specs if fold(name_in_lake(spec)) not in judged
+        ]
         fresh = self._afresh(unjudged, partition) if unjudged else Report()
         found = {fold(result.name): result for result in fresh}
         for spec in self.specs:
-            name = fold(_view(spec))
+            name = fold(name_in_lake(spec))
             result = judged.get(name) or found.get(name)
             if result is None:
                 self.context.log.warning(
-                    f"The lake no longer has the check {_view(spec)}, so it was not evaluated. "
-                    "Reload the definitions."
+                    f"The lake no longer has the check {name_in_lake(spec)}, so it was not "
+                    "evaluated. Reload the definitions."
                 )
             elif verdict is not None and name in judged:
                 yield evaluation(
@@ -117,7 +118,7 @@ class _Step:
         )
 
     @cached_property
-    def _lake(self) -> Lake | None:
+    def _gate(self) -> Gate | None:
         try:
             return self.stack.enter_context(opened(self.resource, only_to_read=True))
         except LakeNotFound:
@@ -130,9 +131,16 @@ class _Step:
             return Report(tuple(decode_results(encoded)), plain(metadata, SNAPSHOT_KEY))
         # The asset wrote for itself. A stamp does not tell which partition that was.
         run = self.context.instance.get_run_record_by_id(self.context.run.run_id)
-        if self.table.partitions_def or not (run and run.start_time and self._lake):
+        if self.table.partitions_def or not (run and run.start_time and self._gate):
             return None
-        return access.stamped_report(self._lake, self.table.name, since=run.start_time)
+        database = self._gate.database
+        with database.translating_errors(f"read the history of {self.table.name}"):
+            last = Chain.at(database, database.metadata.latest()).last_change(self.table.name)
+        if last is None or last.stamp is None or last.time.timestamp() < run.start_time:
+            return None
+        # Rows that came earlier, and perhaps round the gate, were not judged with a load.
+        judged = all(r.scope == "table" or r.n_fail == r.n_new for r in last.stamp.report)
+        return replace(last.stamp.report, snapshot_id=last.id) if judged else None
 
     def _latest_materialization(self, partition: str | None) -> dg.EventLogRecord | None:
         keys = None if partition is None else [partition]
@@ -141,13 +149,12 @@ class _Step:
 
     def _afresh(self, names: Sequence[str], partition: str | None) -> Report:
         table = self.table
-        if self._lake is not None:
-            within = None if partition is None else table.slice([partition])
-            return access.run_checks(self._lake, names, table.declaration, within)
+        if self._gate is not None:
+            return table.run_checks(self._gate, names, partition)
         blank = CheckResult("", "errored", note=f"There is no lake yet. Load {table.name} first.")
         return Report(
             tuple(
-                replace(blank, name=_view(spec), severity=severity, action=action)
+                replace(blank, name=name_in_lake(spec), severity=severity, action=action)
                 for spec in self.specs
                 for severity, action in [(spec.metadata["severity"], spec.metadata["action"])]
             )
@@ -169,7 +176,9 @@ class _Step:
         """A rule about loads keeps its colour until the next load."""
         last = dagster_internals.last_evaluation(self.context.instance, spec.key, partition)
         if last is None:
-            self.context.log.info(f"{_view(spec)} judges loads, and there has been none to judge.")
+            self.context.log.info(
+                f"{name_in_lake(spec)} judges loads, and there has been none to judge."
+            )
             return
         yield Evaluation(
             asset_key=spec.asset_key,
@@ -182,7 +191,3 @@ class _Step:
             blocking=False,
             partition=partition,
         )
-
-
-def _view(spec: dg.AssetCheckSpec) -> str:
-    return str(plain(spec.metadata, VIEW_KEY))

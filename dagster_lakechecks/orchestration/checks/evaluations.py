@@ -1,7 +1,5 @@
 """A check's result as Dagster shows it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

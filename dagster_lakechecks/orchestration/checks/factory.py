@@ -1,7 +1,5 @@
 """`build_lake_checks`: the lake's checks as Dagster asset checks."""
 
-from __future__ import annotations
-
 import re
 import warnings
 from collections import Counter, defaultdict

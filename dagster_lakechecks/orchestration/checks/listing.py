@@ -1,7 +1,5 @@
 """The checks that Dagster is to show, as plain values that can be kept as JSON."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,9 +7,7 @@ from typing import Any
 from dagster_lakechecks.model.errors import LakeNotFound
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.policy import Policy
-from dagster_lakechecks.model.result import to_json
 from dagster_lakechecks.model.rule import Check, Rule
-from dagster_lakechecks.orchestration import access
 from dagster_lakechecks.orchestration.credentials import reveal
 from dagster_lakechecks.orchestration.resource import LakeResource, opened
 from dagster_lakechecks.orchestration.tables import AssetTable
@@ -25,8 +21,11 @@ from dagster_lakechecks.sql.reading import Reading
 def read_stored_checks(resource: LakeResource) -> list[Check]:
     """What the catalog holds, and nothing where there is no lake yet. It writes nothing."""
     try:
-        with opened(resource, only_to_read=True) as lake:
-            return access.stored_checks(lake)
+        with (
+            opened(resource, only_to_read=True) as gate,
+            gate.database.translating_errors("list the checks"),
+        ):
+            return [entry.describe() for entry in gate.book()]
     except LakeNotFound:
         return []
 
@@ -53,26 +52,15 @@ def checks_in_force(
     return [entry.describe() for entry in with_severities(declared, reveal(resource.severities))]
 
 
-def checks_to_json(checks: Iterable[Check]) -> list[dict[str, Any]]:
-    return [to_json(check) for check in checks]
-
-
-def checks_from_json(encoded: Iterable[Mapping[str, Any]]) -> list[Check]:
-    return [
-        Check(
-            **{
-                **data,
-                "owner": data["owner"] and TableName.parse(data["owner"]),
-                "reads": tuple(map(TableName.parse, data["reads"])),
-                "gates": None
-                if data["gates"] is None
-                else tuple(map(TableName.parse, data["gates"])),
-                "policy": Policy(**data["policy"]),
-                "rule": data["rule"] and Rule.from_json(data["rule"]),
-            }
-        )
-        for data in encoded
-    ]
+def check_from_json(data: Mapping[str, Any]) -> Check:
+    decoded = {
+        "owner": data["owner"] and TableName.parse(data["owner"]),
+        "reads": tuple(map(TableName.parse, data["reads"])),
+        "gates": None if data["gates"] is None else tuple(map(TableName.parse, data["gates"])),
+        "policy": Policy(**data["policy"]),
+        "rule": data["rule"] and Rule.from_json(data["rule"]),
+    }
+    return Check(**{**data, **decoded})
 
 
 def _entry(check: Check) -> Entry:

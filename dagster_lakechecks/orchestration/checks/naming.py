@@ -1,14 +1,20 @@
 """The names that the lake's checks take in Dagster."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections import Counter
 from collections.abc import Collection
 
+import dagster as dg
+
+from dagster_lakechecks.orchestration.tables import plain
+
 VIEW_KEY = "lakechecks/check"
 """In the metadata of a check's spec: its name in the lake."""
+
+
+def name_in_lake(spec: dg.AssetCheckSpec) -> str:
+    return str(plain(spec.metadata, VIEW_KEY))
 
 
 def dagster_names(names: Collection[str]) -> dict[str, str]:

@@ -1,7 +1,5 @@
 """Which assets the checks of an asset can wait for, without making a cycle of steps."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 

@@ -1,19 +1,18 @@
 """The attributes of a `LakeComponent`, as `dg` checks them and as they are read."""
 
-import inspect
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import dagster as dg
 import pydantic
 
-from dagster_lakechecks import rules
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.model.rule import KINDS, Rule
+from dagster_lakechecks.model.policy import Severity
+from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.component.yaml_source import (
     at,
@@ -24,35 +23,12 @@ from dagster_lakechecks.orchestration.component.yaml_source import (
 from dagster_lakechecks.orchestration.resource import LakeResource
 from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, declare
-from dagster_lakechecks.rules.formats.mappings import from_mapping
-from dagster_lakechecks.rules.kinds._arguments import Options
+from dagster_lakechecks.rules.formats.mappings import from_mapping, json_schema
+from dagster_lakechecks.rules.kinds._kind import KINDS
 from dagster_lakechecks.sql.comparisons import why_unreadable
 from dagster_lakechecks.sql.namespace import Namespace
 
-_SEVERITY = {"enum": ["error", "warn"]}
 _FOLDERS = ("path", "data_path", "keep_failures")
-
-
-def _rule_schema() -> dict[str, Any]:
-    """For `dg check yaml` and editors. Each kind has the arguments of its function."""
-    kinds = []
-    for kind in rules.__all__:
-        parameters = inspect.signature(getattr(rules, kind)).parameters.values()
-        own = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
-        names = ["rule", *(p.name for p in own), *Options.__annotations__]
-        arguments = {
-            "properties": {name: {} for name in names},
-            "required": [p.name for p in own if p.default is p.empty],
-            "additionalProperties": False,
-        }
-        chosen = {"properties": {"rule": {"const": kind}}, "required": ["rule"]}
-        kinds.append({"if": chosen, "then": arguments})
-    common = {
-        "rule": {"enum": list(rules.__all__)},
-        "severity": _SEVERITY,
-        "action": {"enum": ["reject", "flag", "quarantine"]},
-    }
-    return {"type": "object", "properties": common, "required": ["rule"], "allOf": kinds}
 
 
 def _lake_schema() -> dict[str, Any]:
@@ -62,7 +38,7 @@ def _lake_schema() -> dict[str, Any]:
 
 
 LakeModel = Annotated[dict[str, Any], pydantic.WithJsonSchema(_lake_schema())]
-Severities = dict[str, Literal["error", "warn"]]
+Severities = dict[str, Severity]
 
 
 class TableModel(dg.Model):
@@ -70,7 +46,7 @@ class TableModel(dg.Model):
 
     key: str | None = pydantic.Field(default=None, description="Its asset key, as shop/orders.")
     description: str | None = None
-    rules: list[Annotated[dict[str, Any], pydantic.WithJsonSchema(_rule_schema())]] = []  # noqa: RUF012
+    rules: list[Annotated[dict[str, Any], pydantic.WithJsonSchema(json_schema())]] = []  # noqa: RUF012
 
 
 Tables = dict[str, Annotated[TableModel, pydantic.BeforeValidator(lambda given: given or {})]]

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.model.errors import ConfigError, LakeNotFound
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, INTERNAL_SCHEMA, TableName, fold
+from dagster_lakechecks.model.result import to_json
 from dagster_lakechecks.model.rule import Check
-from dagster_lakechecks.orchestration import access
-from dagster_lakechecks.orchestration.checks.listing import checks_from_json, checks_to_json
+from dagster_lakechecks.orchestration.checks.listing import check_from_json
 from dagster_lakechecks.orchestration.resource import LakeResource, opened
 
 _FORMAT = 1
@@ -34,18 +34,16 @@ class Inventory:
     @classmethod
     def read(cls, resource: LakeResource) -> Inventory:
         try:
-            with opened(resource, only_to_read=True) as lake:
-                database = access.database(lake)
+            with opened(resource, only_to_read=True) as gate:
+                database = gate.database
                 with database.translating_errors("list the tables"), database.session() as session:
-                    return cls(_tables(session), access.stored_checks(lake))
+                    return cls(_tables(session), [entry.describe() for entry in gate.book()])
         except LakeNotFound:
             return cls()
 
     def encode(self) -> str:
         tables = [[name.to_json(), t.comment, t.columns] for name, t in self.tables.items()]
-        return json.dumps(
-            {"format": _FORMAT, "tables": tables, "checks": checks_to_json(self.checks)}
-        )
+        return json.dumps({"format": _FORMAT, "tables": tables, "checks": to_json(self.checks)})
 
     @classmethod
     def decode(cls, text: str) -> Inventory:
@@ -53,7 +51,7 @@ class Inventory:
             state = json.loads(text)
             if state["format"] == _FORMAT:
                 tables = {TableName.parse(name): Table(*rest) for name, *rest in state["tables"]}
-                return cls(tables, checks_from_json(state["checks"]))
+                return cls(tables, list(map(check_from_json, state["checks"])))
         except (ValueError, KeyError, TypeError):
             pass
         raise ConfigError(

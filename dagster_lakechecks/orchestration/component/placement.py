@@ -1,7 +1,5 @@
 """Which asset stands for each table of a `LakeComponent`: one of the project's, or a new one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -1,18 +1,15 @@
 """Reading a defs.yaml exactly, and pointing at its lines."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
-import yaml
 
 from dagster_lakechecks.model.errors import ConfigError, LakeChecksError
 from dagster_lakechecks.orchestration import dagster_internals
-from dagster_lakechecks.rules.formats.yaml_rules import misreadings
+from dagster_lakechecks.rules.formats import yaml_rules
 
 
 def at(context: dg.ResolutionContext, *path: str | int) -> dg.ResolutionContext:
@@ -50,8 +47,8 @@ def require_unambiguous(context: dg.ResolutionContext) -> None:
     if (place := dagster_internals.yaml_document(context)) is None:
         return
     file, line = place
-    for document in yaml.compose_all(Path(file).read_text(encoding="utf-8"), yaml.SafeLoader):
+    for document in yaml_rules.documents(Path(file).read_text(encoding="utf-8")):
         if document.start_mark.line < line <= document.end_mark.line + 1:
-            for found in misreadings(document):
+            for found in yaml_rules.misreadings(document):
                 if found.path[:1] == ("attributes",):
                     raise dagster_internals.resolution_error(context, found.problem, found.path)

@@ -1,7 +1,5 @@
 """The rows of a table in the form that an input's annotation asks for, with no value changed."""
 
-from __future__ import annotations
-
 import types
 import typing
 from collections.abc import Callable, Iterator

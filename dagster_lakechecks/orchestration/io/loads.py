@@ -1,25 +1,22 @@
 """Sending the outputs of a step through the gate, and telling Dagster what came of it."""
 
-from __future__ import annotations
-
 import logging
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Any
 
 import dagster as dg
 
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.steps.write import Write
-from dagster_lakechecks.lake import Lake
-from dagster_lakechecks.model.errors import ChecksFailed, ConfigError
+from dagster_lakechecks.model.errors import ChecksFailed
 from dagster_lakechecks.model.options import CommitOptions, WriteOptions
 from dagster_lakechecks.model.result import Commit
-from dagster_lakechecks.model.source import Partition, Query
-from dagster_lakechecks.orchestration import access, dagster_internals, partitions
+from dagster_lakechecks.model.source import Query
+from dagster_lakechecks.orchestration import dagster_internals, partitions
 from dagster_lakechecks.orchestration.checks import evaluations
-from dagster_lakechecks.orchestration.io.rollbacks import Unwritten, failure
-from dagster_lakechecks.orchestration.tables import WRITE_OPTIONS, AssetTable
+from dagster_lakechecks.orchestration.io import slices
+from dagster_lakechecks.orchestration.io.rollbacks import failure
+from dagster_lakechecks.orchestration.tables import WRITE_OPTIONS, Output
 from dagster_lakechecks.sql.quoting import identifier, qualified
 from dagster_lakechecks.writing.frames import is_instance
 
@@ -28,50 +25,19 @@ log = logging.getLogger(__name__)
 _MOST_KEYS_IN_A_STAMP = 1000
 
 
-@dataclass(frozen=True)
-class Output:
-    """Rows on their way to a table."""
-
-    table: AssetTable
-    source: object
-    partition_keys: Sequence[str] | None
-    identity: str
-    """What tells it from the run's other outputs, also when the run is executed again."""
-    overrides: Mapping[str, Any] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if self.table.partitions_def is not None and self.partition_keys is None:
-            raise ConfigError(
-                f"The asset of {self.table.name} is partitioned, and this run names no partition. "
-                "Launch it for a partition or a range of them."
-            )
-
-    @cached_property
-    def options(self) -> dict[str, Any]:
-        options = {**self.table.options, **self.overrides}
-        for name in ("metadata", "column_descriptions"):
-            options[name] = {**self.table.options.get(name, {}), **self.overrides.get(name, {})}
-        return options
-
-    @cached_property
-    def partition(self) -> Partition | None:
-        return self.table.slice(self.partition_keys)
-
-
-def load(lake: Lake, outputs: Sequence[Output]) -> Commit:
+def load(gate: Gate, outputs: Sequence[Output]) -> Commit:
     """Commit the outputs together. A rejection and a dry run end the step, and fill its checks."""
     step = dagster_internals.current_step()
     run = step.run if step else None
-    writes = [_write(lake, output, run) for output in outputs]
-    unwritten = [Unwritten(output.table, output.partition_keys) for output in outputs]
+    writes = [_write(gate, output, run) for output in outputs]
     try:
-        commit = access.load(lake, _commit_options(outputs, run), writes)
+        commit = gate.load(writes, _commit_options(outputs, run))
     except ChecksFailed as error:
         if step is None:
             raise
-        raise failure(lake, step, unwritten, error.report, rejection=str(error)) from None
+        raise failure(gate, step, outputs, error.report, rejection=str(error)) from None
     if commit.dry_run and step is not None:
-        raise failure(lake, step, unwritten, commit.report, rejection=None)
+        raise failure(gate, step, outputs, commit.report, rejection=None)
     for write in commit.writes:
         if write.already_loaded:
             log.warning(
@@ -82,7 +48,7 @@ def load(lake: Lake, outputs: Sequence[Output]) -> Commit:
     return commit
 
 
-def materialization_metadata(lake: Lake, output: Output, commit: Commit) -> dict[str, Any]:
+def materialization_metadata(gate: Gate, output: Output, commit: Commit) -> dict[str, Any]:
     table = output.table.name
     write = next(write for write in commit.writes if write.table == table)
     results = evaluations.encode_results(commit.report)
@@ -98,26 +64,21 @@ def materialization_metadata(lake: Lake, output: Output, commit: Commit) -> dict
         "load_id": write.load_id,
         "already_loaded": write.already_loaded or None,
         evaluations.RESULTS_KEY: dg.MetadataValue.json(results),
-        "dagster/table_name": f"{access.database(lake).alias}.{table.schema}.{table.name}",
+        "dagster/table_name": f"{gate.database.alias}.{table.schema}.{table.name}",
         "dagster/storage_kind": "ducklake",
     }
-    if rows := access.find_rows(lake, table, output.partition, commit.snapshot_id):
-        where = f" WHERE {rows.predicate}" if rows.predicate else ""
-        metadata["Query"] = (
-            f"SELECT * FROM {identifier(table.schema)}.{identifier(table.name)}{where}"
-        )
-        metadata["dagster/row_count"] = access.count(lake, rows, in_slice=False)
+    if rows := slices.table_at(gate.database, table, output.partition, commit.snapshot_id):
+        name = f"{identifier(table.schema)}.{identifier(table.name)}"
+        metadata["Query"] = f"SELECT * FROM {name}{rows.where}"
+        metadata["dagster/row_count"] = slices.count(gate.database, rows.source)
         if len(output.partition_keys or ()) == 1:
-            metadata["dagster/partition_row_count"] = access.count(lake, rows, in_slice=True)
+            n_rows = slices.count(gate.database, rows.source + rows.where)
+            metadata["dagster/partition_row_count"] = n_rows
         metadata["dagster/column_schema"] = _column_schema(rows, output)
     return {name: value for name, value in metadata.items() if value is not None}
 
 
-def data_version(commit: Commit) -> str:
-    return str(commit.snapshot_id)
-
-
-def _write(lake: Lake, output: Output, run: dg.DagsterRun | None) -> Write:
+def _write(gate: Gate, output: Output, run: dg.DagsterRun | None) -> Write:
     table, declaration = output.table.name, output.table.declaration
     options = {
         "business_date": partitions.business_date(output.partition),
@@ -132,8 +93,8 @@ def _write(lake: Lake, output: Output, run: dg.DagsterRun | None) -> Write:
         # One id for the whole asset must not make its first partition stand for all.
         options["load_id"] += f":{','.join(sorted(output.partition_keys))}"
     source = output.source
-    if _is_blank(source) and access.has_table(lake, table):
-        source = Query(f"FROM {qualified(access.database(lake).alias, table)} LIMIT 0")
+    if _is_blank(source) and gate.has_table(table):
+        source = Query(f"FROM {qualified(gate.database.alias, table)} LIMIT 0")
     return Write(table, source, WriteOptions.parse(options, "lake_table"))
 
 
@@ -170,7 +131,7 @@ def _stamped(keys: Sequence[str] | None) -> list[str] | None:
     return listed if len(listed) <= _MOST_KEYS_IN_A_STAMP else [f"{listed[0]}...{listed[-1]}"]
 
 
-def _column_schema(rows: access.Rows, output: Output) -> dg.TableSchema:
+def _column_schema(rows: slices.TableAt, output: Output) -> dg.TableSchema:
     descriptions = output.options["column_descriptions"]
     return dg.TableSchema(
         [dg.TableColumn(c.name, c.type, descriptions.get(c.name)) for c in rows.columns]

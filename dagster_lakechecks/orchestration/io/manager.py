@@ -2,20 +2,22 @@
 
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
 import dagster as dg
 import duckdb
 
-from dagster_lakechecks.lake import Lake
+from dagster_lakechecks.gate.gate import Gate
+from dagster_lakechecks.lake import lake_over
 from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.typed import require_type
 from dagster_lakechecks.model.validation import as_names, did_you_mean, require_known
-from dagster_lakechecks.orchestration import access, dagster_internals
+from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.evaluations import SNAPSHOT_KEY
-from dagster_lakechecks.orchestration.io import inputs, loads
+from dagster_lakechecks.orchestration.io import inputs, loads, slices
 from dagster_lakechecks.orchestration.resource import (
     LakeResource,
     default_schema,
@@ -25,6 +27,7 @@ from dagster_lakechecks.orchestration.resource import (
 from dagster_lakechecks.orchestration.tables import (
     TABLE_KEY,
     AssetTable,
+    Output,
     options_of_one_load,
     plain,
     table_name,
@@ -65,12 +68,13 @@ class LakeIOManager(dg.ConfigurableIOManager):
         keys = context.asset_partition_keys if context.has_asset_partitions else None
         identity = table.key.to_user_string() if table.key else _output_identity(context)
         overrides = options_of_one_load(context.output_metadata)
-        output = loads.Output(table, obj, keys, identity, overrides)
-        with opened(self.lake) as lake:
-            commit = loads.load(lake, [output])
-            metadata = loads.materialization_metadata(lake, output, commit)
+        output = Output(table, obj, keys, identity, overrides)
+        with opened(self.lake) as gate:
+            output = replace(output, table=table.with_rules(gate))
+            commit = loads.load(gate, [output])
+            metadata = loads.materialization_metadata(gate, output, commit)
         if step and table.key:
-            dagster_internals.set_data_version(step, table.key, loads.data_version(commit))
+            dagster_internals.set_data_version(step, table.key, str(commit.snapshot_id))
         # Dagster's standard entries are the asset's to give; the others are the gate's word.
         own = {name for name in context.output_metadata if name.startswith("dagster/")}
         context.add_output_metadata({k: v for k, v in metadata.items() if k not in own})
@@ -88,18 +92,18 @@ class LakeIOManager(dg.ConfigurableIOManager):
         pinned = self.pin_inputs if "pinned" not in metadata else plain(metadata, "pinned")
         require_type("pinned", pinned, bool | None)
         snapshot = _materialized_at(context, keys) if pinned and table.key and keys != [] else None
-        with opened(self.lake) as lake:
-            rows = access.find_rows(lake, table.name, table.slice(keys), snapshot)
+        with opened(self.lake) as gate:
+            rows = slices.table_at(gate.database, table.name, table.slice(keys), snapshot)
             if rows is None:
                 if keys == [] and reader in inputs.NOTHING:
                     return inputs.NOTHING[reader]()
                 raise ConfigError(f"The lake has no table {table.name}. Materialize it first.")
             select = _select(table.name, rows, plain(metadata, "columns"))
-            kept = access.borrow(lake)  # a lazy input is read after this block
+            kept = gate.shared()  # a lazy input is read after this block
             query = inputs.InputQuery(
                 table.name, select, partial(_connect, kept), partial(_step_connection, kept)
             )
-            with access.database(lake).translating_errors(f"read {table.name}"):
+            with gate.database.translating_errors(f"read {table.name}"):
                 return reader(query)
 
     def _table(
@@ -108,12 +112,11 @@ class LakeIOManager(dg.ConfigurableIOManager):
         metadata = (output.definition_metadata if output else None) or {}
         schema = default_schema(self.lake)
         if context.has_asset_key:
-            spec = dagster_internals.spec_of(context, metadata)
-            return self.lake._table(AssetTable.of_spec(spec, schema))
+            return AssetTable.of_spec(dagster_internals.spec_of(context, metadata), schema)
         if output is None:
             raise ConfigError("This input comes from no asset and no output, so it has no table.")
         name = table_name([plain(metadata, "table") or output.name], metadata, schema)
-        return self.lake._table(AssetTable(name, None, plain(metadata, TABLE_KEY) or {}))
+        return AssetTable(name, None, plain(metadata, TABLE_KEY) or {})
 
 
 def _output_identity(context: dg.OutputContext) -> str:
@@ -122,31 +125,30 @@ def _output_identity(context: dg.OutputContext) -> str:
     return ":".join(filter(None, (context.step_key, context.name, context.mapping_key)))
 
 
-def _select(table: TableName, rows: access.Rows, wanted: object) -> str:
+def _select(table: TableName, rows: slices.TableAt, wanted: object) -> str:
     names = {fold(column.name): column.name for column in rows.columns}
     columns = as_names("columns", wanted) if wanted else ()
     for name in columns:
         if fold(name) not in names:
             hint = did_you_mean(name, names.values()) or f" It has: {', '.join(names.values())}."
             raise ConfigError(f"The input asks for a column {name!r} that {table} lacks.{hint}")
-    where = f" WHERE {rows.predicate}" if rows.predicate else ""
-    return f"SELECT {identifiers(columns) or '*'} FROM {rows.source}{where}"
+    return f"SELECT {identifiers(columns) or '*'} FROM {rows.source}{rows.where}"
 
 
-def _connect(lake: Lake) -> duckdb.DuckDBPyConnection:
+def _connect(gate: Gate) -> duckdb.DuckDBPyConnection:
     """In UTC unless the lake's settings name a zone, so that every machine reads the same."""
-    connection = lake.connection()
-    if "timezone" not in map(str.lower, access.database(lake).config.settings):
+    connection = lake_over(gate).connection()
+    if "timezone" not in map(str.lower, gate.database.config.settings):
         connection.execute("SET SESSION TimeZone = 'UTC'")
     return connection
 
 
-def _step_connection(lake: Lake) -> duckdb.DuckDBPyConnection:
+def _step_connection(gate: Gate) -> duckdb.DuckDBPyConnection:
     step = dagster_internals.current_step()
-    config = access.database(lake).config
+    config = gate.database.config
     key = (id(step), step and step.run.run_id, config.target, repr(config), str(config))
     if step is None or (connection := _connection_of_step.get(key)) is None:
-        connection = _connection_of_step[key] = _connect(lake)
+        connection = _connection_of_step[key] = _connect(gate)
     return connection
 
 

@@ -1,22 +1,25 @@
 """Several assets of one step in one commit. An IO manager sees only one output at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
 import dagster as dg
 
-from dagster_lakechecks.lake import Lake
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.orchestration.io import loads
-from dagster_lakechecks.orchestration.tables import AssetTable, lake_table, options_of_one_load
+from dagster_lakechecks.orchestration.tables import (
+    AssetTable,
+    Output,
+    lake_table,
+    options_of_one_load,
+)
 
 
 def write(
-    lake: Lake,
-    tables: Mapping[dg.AssetKey, AssetTable],
+    gate: Gate,
+    schema: str | None,
     context: dg.AssetExecutionContext,
     sources: Mapping[Any, object],
     options: Mapping[str, Any],
@@ -30,8 +33,8 @@ def write(
     }
     partitioned = context.has_partition_key or context.has_partition_key_range
     outputs = {
-        key: loads.Output(
-            tables[key],
+        key: Output(
+            AssetTable.of_spec(specs[key], schema).with_rules(gate),
             given[key],
             context.partition_keys if partitioned and specs[key].partitions_def else None,
             key.to_user_string(),
@@ -42,12 +45,12 @@ def write(
     }
     if not outputs:
         return []
-    commit = loads.load(lake, list(outputs.values()))
+    commit = loads.load(gate, list(outputs.values()))
     return [
         dg.MaterializeResult(
             asset_key=key,
-            metadata=loads.materialization_metadata(lake, output, commit),
-            data_version=dg.DataVersion(loads.data_version(commit)),
+            metadata=loads.materialization_metadata(gate, output, commit),
+            data_version=dg.DataVersion(str(commit.snapshot_id)),
         )
         for key, output in outputs.items()
     ]

@@ -3,35 +3,26 @@
 The step of the checks runs only after a materialization, so the load's own step records them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
 
-from dagster_lakechecks.lake import Lake
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.errors import LakeChecksError
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.result import CheckResult, Report
-from dagster_lakechecks.orchestration import access, dagster_internals
+from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.evaluations import evaluation, result_metadata
 from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, dagster_names
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation
-from dagster_lakechecks.orchestration.tables import AssetTable, plain
-
-
-@dataclass(frozen=True)
-class Unwritten:
-    table: AssetTable
-    partition_keys: Sequence[str] | None
+from dagster_lakechecks.orchestration.tables import AssetTable, Output, plain
 
 
 def failure(
-    lake: Lake,
+    gate: Gate,
     step: dg.OpExecutionContext,
-    loads: Sequence[Unwritten],
+    loads: Sequence[Output],
     report: Report,
     rejection: str | None,
 ) -> dg.Failure:
@@ -45,7 +36,7 @@ def failure(
     if causes:
         context += f" The load would have broken {causes}."
     for load in loads:
-        dagster_internals.log_evaluations(step, _evaluations(lake, step, load, report, context))
+        dagster_internals.log_evaluations(step, _evaluations(gate, step, load, report, context))
     description = rejection or (
         f"The dry run of {', '.join(map(str, tables))} would have been committed. It was rolled "
         f"back, and this step stops so that nothing downstream runs. Its checks: {report}"
@@ -56,7 +47,7 @@ def failure(
 
 
 def _evaluations(
-    lake: Lake, step: dg.OpExecutionContext, load: Unwritten, report: Report, context: str
+    gate: Gate, step: dg.OpExecutionContext, load: Output, report: Report, context: str
 ) -> Iterator[Evaluation]:
     table = load.table
     if table.key is None:
@@ -69,7 +60,7 @@ def _evaluations(
     results = [result for result in report if fold(result.name) in shown]
     passed = [result.name for result in results if result.status == "passed"]
     for key in (load.partition_keys or ()) if table.checks_by_partition else [None]:
-        live = _in_the_lake(lake, table, passed, key, report.snapshot_id)
+        live = _in_the_lake(gate, table, passed, key, report.snapshot_id)
         for result in results:
             check = dg.AssetCheckKey(table.key, shown[fold(result.name)])
             if live is None and result.ok:
@@ -84,18 +75,15 @@ def _evaluations(
 
 
 def _in_the_lake(
-    lake: Lake, table: AssetTable, names: Sequence[str], key: str | None, snapshot: int | None
+    gate: Gate, table: AssetTable, names: Sequence[str], key: str | None, snapshot: int | None
 ) -> Report | None:
     """A pass must not turn green what fails on the table. None where that can't be told."""
     if not names:
         return Report()
-    partition = None if key is None else table.slice([key])
     try:
-        if not access.has_table(lake, table.name):
+        if not gate.has_table(table.name):
             return Report()
-        return access.run_checks(
-            lake, names, table.declaration, partition, unless_clean_at=snapshot
-        )
+        return table.run_checks(gate, names, key, unless_clean_at=snapshot)
     except LakeChecksError:  # the rejection itself must still be reported
         return None
 

@@ -1,7 +1,5 @@
 """`build_commit_sensor`: telling Dagster what other clients did to the lake."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -9,24 +7,22 @@ from typing import Any
 
 import dagster as dg
 
-from dagster_lakechecks.catalog import snapshots
-from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Snapshot
-from dagster_lakechecks.checking.inspection import read_book
+from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.errors import ConfigError, LakeNotFound
 from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.model.rule import LOAD_KINDS
 from dagster_lakechecks.model.typed import typed
-from dagster_lakechecks.orchestration import access, dagster_internals
+from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.evaluations import SNAPSHOT_KEY
 from dagster_lakechecks.orchestration.checks.factory import Asset, asset_tables
-from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY
+from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, name_in_lake
 from dagster_lakechecks.orchestration.resource import LakeResource, opened
 from dagster_lakechecks.orchestration.sensor.cursor import Cursor
 from dagster_lakechecks.orchestration.sensor.news import News, read_news
 from dagster_lakechecks.orchestration.tables import AssetTable, plain
 from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.rulebook.editing import declare
+from dagster_lakechecks.rules.kinds._kind import KINDS, Kind
 
 SNAPSHOT_TAG = "lakechecks/snapshot"
 COMMITS_PER_TICK = 1000
@@ -65,10 +61,11 @@ def build_commit_sensor(
 
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         try:
-            with opened(lake, only_to_read=True) as open_lake:
-                database = access.database(open_lake)
-                with database.translating_errors("read the lake's commits"):
-                    return _Tick(context, watch, database).result()
+            with (
+                opened(lake, only_to_read=True) as gate,
+                gate.database.translating_errors("read the lake's commits"),
+            ):
+                return _Tick(context, watch, gate).result()
         except LakeNotFound:
             cursor = context.cursor or Cursor(0).encode()
             return dg.SensorResult(skip_reason="There is no lake yet.", cursor=cursor)
@@ -95,7 +92,7 @@ class _Watch:
 class _Tick:
     context: dg.SensorEvaluationContext
     watch: _Watch
-    database: Database
+    gate: Gate
 
     def result(self) -> dg.SensorResult:
         cursor, news = self._read()
@@ -132,12 +129,12 @@ class _Tick:
         )
 
     def _read(self) -> tuple[Cursor, News | None]:
-        database, text = self.database, self.context.cursor
+        database, text = self.gate.database, self.context.cursor
         cursor = Cursor.parse(text) if text else None
         replaced = cursor is not None and not cursor.is_of(database)
         if cursor is None or replaced:
             # The newest page stands for the whole past, which may be long.
-            latest = snapshots.latest_snapshot_id(database)
+            latest = database.metadata.latest()
             cursor, skipped = Cursor(max(0, latest - COMMITS_PER_TICK)), latest > COMMITS_PER_TICK
         else:
             skipped = False
@@ -145,7 +142,7 @@ class _Tick:
             database, cursor.snapshot + 1, COMMITS_PER_TICK, self._names_read, self._reported
         )
         if news and (replaced or skipped):
-            news.after_gap = news.after_gap or snapshots.read_snapshot(database, news.last.id)
+            news.after_gap = news.after_gap or database.metadata.snapshot(news.last.id)
         return cursor, news
 
     def _changed(self, news: News) -> dict[TableName, Snapshot]:
@@ -162,7 +159,7 @@ class _Tick:
 
     def _is_due(self, spec: dg.AssetCheckSpec, news: News) -> bool:
         """The rules of an asset that was never loaded have nothing to judge yet."""
-        entry = self._book[_view(spec)]
+        entry = self._book[name_in_lake(spec)]
         exists = entry.owner in self._stored.namespace.tables or entry.owner in news.commits
         return (entry.stored or exists) and news.concerns(entry)
 
@@ -209,7 +206,7 @@ class _Tick:
             for spec in self._runnable
             if spec.blocking
             and spec.asset_key.to_user_string() in due
-            and plain(spec.metadata, "kind") not in LOAD_KINDS
+            and not KINDS.get(plain(spec.metadata, "kind"), Kind).is_about_loads
         }
         found = dagster_internals.current_evaluations(self.context.instance, list(since))
         return [
@@ -221,14 +218,18 @@ class _Tick:
         ]
 
     def _outdated(self) -> str:
-        shown = {fold(_view(spec)) for spec in self._specs}
+        shown = {fold(name_in_lake(spec)) for spec in self._specs}
         new = [
             entry.name
             for entry in self._book
             if fold(entry.name) not in shown
             and any(table in self.watch.keys for table in (entry.owner, *entry.reading.tables))
         ]
-        gone = [_view(s) for s in self._watched if fold(_view(s)) not in self._book.entries]
+        gone = [
+            name_in_lake(s)
+            for s in self._watched
+            if fold(name_in_lake(s)) not in self._book.entries
+        ]
         notes = [
             *([f"The lake has checks that Dagster has not loaded: {_some(new)}."] if new else []),
             *([f"The lake no longer has these checks: {_some(gone)}."] if gone else []),
@@ -241,7 +242,7 @@ class _Tick:
 
     @cached_property
     def _stored(self) -> Rulebook:
-        return read_book(self.database)
+        return self.gate.book()
 
     @cached_property
     def _book(self) -> Rulebook:
@@ -273,11 +274,7 @@ class _Tick:
     @cached_property
     def _runnable(self) -> list[dg.AssetCheckSpec]:
         """A run that names a dropped check would fail before its first step."""
-        return [spec for spec in self._watched if fold(_view(spec)) in self._book.entries]
-
-
-def _view(spec: dg.AssetCheckSpec) -> str:
-    return str(plain(spec.metadata, VIEW_KEY))
+        return [spec for spec in self._watched if fold(name_in_lake(spec)) in self._book.entries]
 
 
 def _request(job: str, cursor: Cursor, **selection: Any) -> dg.RunRequest:

@@ -6,7 +6,6 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
-from dagster_lakechecks.catalog import snapshots
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.model.errors import ConfigError
 
@@ -40,7 +39,7 @@ class Cursor:
 
     def is_of(self, database: Database) -> bool:
         """False where the catalog was made anew, or put back from a backup."""
-        found = snapshots.read_snapshots(database, self.snapshot, limit=1)
+        found = database.metadata.snapshots(self.snapshot, limit=1)
         if not found:
             return False
         return found[0].id != self.snapshot or self.time in (None, found[0].time.isoformat())

@@ -1,12 +1,9 @@
 """What other clients did to the lake, a page of commits at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from dagster_lakechecks.audit.archive import archived_snapshots
-from dagster_lakechecks.catalog import snapshots
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.model.names import INTERNAL_SCHEMA, TableName, fold
@@ -70,7 +67,7 @@ def read_news(
 
 
 def _page(database: Database, first: int, size: int) -> list[Snapshot]:
-    live = snapshots.read_snapshots(database, first, limit=size)
+    live = database.metadata.snapshots(first, limit=size)
     if not live or live[-1].id == first + len(live) - 1:
         return live
     # Upkeep archives before it expires, so what the first read missed is there for the second.
@@ -82,11 +79,11 @@ def _with_names(
     database: Database, page: list[Snapshot], wanted: Collection[TableName]
 ) -> Iterator[tuple[Snapshot, set[TableName]]]:
     """Each commit with the names that it changed: both of them, where it renamed a table."""
-    ids = snapshots.table_ids(database, page[0].id - 1)
+    ids = database.metadata.table_ids(page[0].id - 1)
     for commit in page:
         changes, before = commit.changes, ids
         if changes.created or "dropped_table" in (commit.changes_made or ""):
-            ids = snapshots.table_ids(database, commit.id)
+            ids = database.metadata.table_ids(commit.id)
         named = {name: id_ for name, id_ in before.items() if id_ in changes.table_ids}
         changed = {*named, *changes.created, *(before.keys() - ids.keys())}
         # Expiry forgets the name of a dropped table. It may be any that is missing.

@@ -1,17 +1,16 @@
 """A rule from plain data, as YAML and the command line give it."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
-from dagster_lakechecks import rules
 from dagster_lakechecks.model.errors import InvalidRule
+from dagster_lakechecks.model.policy import Action, Severity
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.rules.kinds import _arguments as given
+from dagster_lakechecks.rules.kinds._kind import Options, constructors
 
 SWITCHES = ("inclusive", "guard_parent")
 _TIMES = ("at", "max_age")
@@ -27,30 +26,53 @@ def from_mapping(mapping: object) -> Rule:
         )
     arguments = dict(mapping)
     kind = arguments.pop("rule")
-    if kind not in rules.__all__:
-        hint = did_you_mean(str(kind), rules.__all__) or f" Use one of {', '.join(rules.__all__)}."
+    known = constructors()
+    if not isinstance(kind, str) or kind not in known:
+        hint = did_you_mean(str(kind), known) or f" Use one of {', '.join(known)}."
         raise InvalidRule(f"There is no rule {kind!r}.{hint}")
     try:
-        return _call(getattr(rules, kind), arguments)
+        return _call(known[kind], arguments)
     except InvalidRule as error:
         raise InvalidRule(f"In the {kind} rule: {error}{_yaml_hint(arguments)}") from None
 
 
+def json_schema() -> dict[str, Any]:
+    """Of one rule, for `dg check yaml` and editors."""
+    kinds = []
+    for kind, function in constructors().items():
+        names, required = _arguments(function)
+        arguments = {
+            "properties": {name: {} for name in ("rule", *names)},
+            "required": required,
+            "additionalProperties": False,
+        }
+        chosen = {"properties": {"rule": {"const": kind}}, "required": ["rule"]}
+        kinds.append({"if": chosen, "then": arguments})
+    choices = {"rule": constructors(), "severity": get_args(Severity), "action": get_args(Action)}
+    common = {name: {"enum": list(listed)} for name, listed in choices.items()}
+    return {"type": "object", "properties": common, "required": ["rule"], "allOf": kinds}
+
+
+def _arguments(function: Callable[..., Rule]) -> tuple[list[str], list[str]]:
+    """All that a constructor takes, and those that it needs."""
+    own = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
+    names = dict.fromkeys([*(p.name for p in own), *Options.__annotations__])
+    return list(names), [p.name for p in own if p.default is p.empty]
+
+
 def _call(function: Callable[..., Rule], arguments: Mapping[str, Any]) -> Rule:
-    parameters = inspect.signature(function).parameters.values()
-    own = {p.name: p for p in parameters if p.kind is not p.VAR_KEYWORD}
-    known = list(dict.fromkeys([*own, *given.Options.__annotations__]))
+    known, required = _arguments(function)
     for key in arguments:
         if key not in known:
             hint = did_you_mean(str(key), known) or f" It takes {', '.join(known)}."
             raise InvalidRule(f"{key!r} is not one of its arguments.{hint}")
-    if missing := [n for n, p in own.items() if p.default is p.empty and n not in arguments]:
+    if missing := [name for name in required if name not in arguments]:
         raise InvalidRule(f"an argument is missing. Give {' and '.join(missing)}.")
     for key in ("min", "max"):
         if isinstance(bound := arguments.get(key), str) and _EXPONENT.fullmatch(bound):
             raise InvalidRule(f"YAML reads {key}: {bound} as text. Spell it like 1.0e+6.")
     named = dict(arguments)
-    columns = given.columns("columns", named.pop("columns")) if "columns" in own else []
+    columns = given.columns("columns", named.pop("columns")) if "columns" in known else []
     return function(*columns, **named)
 
 

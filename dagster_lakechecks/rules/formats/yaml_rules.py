@@ -1,6 +1,4 @@
-"""What YAML would read, in silence, as other than it looks. Every reader of rules refuses it."""
-
-from __future__ import annotations
+"""Rules in YAML, for the command and the component. What YAML would misread is refused."""
 
 import re
 from collections.abc import Iterator
@@ -9,8 +7,10 @@ from typing import NamedTuple
 
 import yaml
 
+from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.limits import MAX_YAML_REPEATS
-from dagster_lakechecks.rules.formats.mappings import SWITCHES
+from dagster_lakechecks.model.rule import Rule
+from dagster_lakechecks.rules.formats.mappings import SWITCHES, from_mapping
 
 Path = tuple[str | int, ...]
 
@@ -23,6 +23,35 @@ class Misreading(NamedTuple):
     path: Path
     line: int
     problem: str
+
+
+def read_rules(text: str, source: str) -> list[tuple[str, Rule]]:
+    """One rule or a list of them, in one YAML document or several, each with its place."""
+    rules, line = [], 1
+    try:
+        for document in documents(text):
+            for found in misreadings(document):
+                line = found.line
+                raise InvalidRule(found.problem)
+            is_list = isinstance(document, yaml.SequenceNode)
+            for node in document.value if is_list else [document] if document.value else []:
+                line = node.start_mark.line + 1
+                rule = from_mapping(yaml.SafeLoader("").construct_object(node, deep=True))
+                rules.append((f"{source}, line {line}", rule))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else line
+        raise InvalidRule(f"{source}, line {line}, is not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InvalidRule(f"{source}, line {line}: {' '.join(str(error).split())}") from None
+    if not rules:
+        raise InvalidRule(
+            f"{source} holds no rule. Write one as `- {{rule: unique, columns: id}}`."
+        )
+    return rules
+
+
+def documents(text: str) -> Iterator[yaml.Node]:
+    yield from yaml.compose_all(text, yaml.SafeLoader)
 
 
 def misreadings(document: yaml.Node) -> Iterator[Misreading]:

@@ -1,1 +1,1 @@
-"""One file for each kind of rule. `_kind.py` says what a kind is made of."""
+"""Each kind of rule whole: its constructor, and then its class. `_kind.py` has their bases."""

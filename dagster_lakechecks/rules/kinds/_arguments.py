@@ -1,82 +1,20 @@
-"""What the constructors share: their common options, and the checks on their parameters."""
-
-from __future__ import annotations
+"""Checks on the arguments that constructors share, and their wording in a label."""
 
 from collections.abc import Sequence
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any, TypedDict
+from typing import Any
 
 import duckdb
 
 from dagster_lakechecks.model import constants
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
 from dagster_lakechecks.model.names import TableLike, TableName, fold
-from dagster_lakechecks.model.policy import Action, Dimension, Policy, Severity, Tolerance
-from dagster_lakechecks.model.rule import (
-    GROUP_KINDS,
-    LOAD_KINDS,
-    ROW_KINDS,
-    Rule,
-    require_fitting_policy,
-)
-from dagster_lakechecks.model.validation import as_names, did_you_mean, require_count
-from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.model.validation import as_names, require_count
+from dagster_lakechecks.sql import syntax, trees
 from dagster_lakechecks.sql.quoting import require_storable
 
 Names = str | Sequence[str]
-
-
-class NamedOptions(TypedDict, total=False):
-    label: str | None
-    severity: Severity
-    action: Action | None
-    where: str | None
-    listing: Names | None
-    warn_above: Tolerance | None
-    error_above: Tolerance | None
-    reason: str | None
-    dimension: Dimension
-    sample: int | None
-
-
-class Options(NamedOptions, total=False):
-    name: str | None
-
-
-def declare(
-    kind: str,
-    subject: Sequence[str],
-    default_label: str,
-    dimension: Dimension,
-    options: Options,
-    **spec: Any,
-) -> Rule:
-    """`subject` is what the default name holds between the table and the kind."""
-    for option in options.keys() - Options.__annotations__.keys():
-        hint = did_you_mean(option, Options.__annotations__)
-        raise InvalidRule(f"rules.{kind} has no option {option!r}.{hint}")
-    given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    if "where" in given:
-        if kind in LOAD_KINDS:
-            raise InvalidRule(f"rules.{kind} is about the load, not its rows. Leave `where` out.")
-        spec["where"] = sql_expression("where", given.pop("where"))
-        default_label += f", where {spec['where']}"
-    if "listing" in given:
-        if kind not in ROW_KINDS | GROUP_KINDS | {"query"}:
-            raise InvalidRule(f"rules.{kind} returns no rows of the table. Leave `listing` out.")
-        spec["listing"] = columns("listing", given.pop("listing"))
-    name = text("name", given.pop("name")) if "name" in given else None
-    label = text("label", given.pop("label", default_label))
-    for option, value in (spec | given).items():
-        for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, str):
-                require_storable(item, f"The rule's {option}", InvalidRule)
-    if "warn_above" in given and "error_above" not in given:
-        given.setdefault("severity", "warn")
-    policy = Policy(**{"dimension": dimension, **given})
-    require_fitting_policy(kind, policy)
-    return Rule(kind, spec, "__".join([*subject, kind]), label, name, policy)
 
 
 def text(option: str, value: object) -> str:
@@ -93,13 +31,11 @@ def switch(option: str, value: object) -> bool:
 
 
 def sql_expression(option: str, value: object) -> str:
-    tree = syntax.parse_expression(sql := text(option, value))
-    for node in syntax.walk(tree, lambda n: n.get("type") in ("SUBQUERY", "OPERATOR_UNPACK")):
-        if node.get("class") == "STAR":  # a row would fail only if all of the columns did
-            raise InvalidRule(
-                f"{option}={value!r} stands for one condition per column. Write them out, joined "
-                "by AND or OR."
-            )
+    if trees.is_one_for_each_column(syntax.parse_expression(sql := text(option, value))):
+        raise InvalidRule(  # a row would fail only if all of the columns did
+            f"{option}={value!r} stands for one condition per column. Write them out, joined by "
+            "AND or OR."
+        )
     return sql
 
 
@@ -164,6 +100,10 @@ def in_words(spec: dict[str, Any]) -> str:
     words = ("at least", "at most") if spec["inclusive"] else ("above", "below")
     pairs = zip(words, (low, high), strict=True)
     return " and ".join(f"{word} {bound}" for word, bound in pairs if bound is not None)
+
+
+def key_in_words(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"({', '.join(names)})"
 
 
 def interval(option: str, value: object) -> str:

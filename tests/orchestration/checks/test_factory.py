@@ -13,6 +13,7 @@ from dagster_lakechecks import (
     lake_table,
     rules,
 )
+from dagster_lakechecks.model.result import to_json
 from dagster_lakechecks.orchestration.checks import listing
 from dagster_lakechecks.orchestration.checks.factory import build_from_stored
 from tests.orchestration.runs import Run
@@ -74,7 +75,7 @@ def test_each_view_has_one_home_and_its_own_name(project):
     with pytest.warns(UserWarning, match=r"homeless \(on c\)") as warned:
         run = project.execute_checks(dg.AssetSpec("a"))
     (place,) = (Path(w.filename) for w in warned if "homeless" in str(w.message))
-    assert place.parent == Path(__file__).parent  # the caller's line, and none of the library's
+    assert place.name == "runs.py"  # the caller's line, and none of the library's
     assert list(run.passed.values()) == [True] * 5
     assert {"a_b", "gr__e", "stray"} < run.passed.keys()
     assert run.checks["a_b"].severity.value == "WARN"
@@ -111,7 +112,7 @@ def test_a_pinned_list_survives_json_and_a_dropped_view(project):
     project.lake().add_checks("a", [related])
     lake = LakeResource(path=project.path)
     stored = listing.read_stored_checks(lake)
-    pinned = listing.checks_from_json(json.loads(json.dumps(listing.checks_to_json(stored))))
+    pinned = list(map(listing.check_from_json, json.loads(json.dumps(to_json(stored)))))
     assert pinned == stored
 
     outside(project.lake(), "DROP VIEW checks.dropped")

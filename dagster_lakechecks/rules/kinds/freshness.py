@@ -1,6 +1,6 @@
-from __future__ import annotations
+"""Rules about how late the data is."""
 
-from datetime import time, timedelta
+from datetime import UTC, datetime, time, timedelta
 from typing import Unpack
 from zoneinfo import ZoneInfo
 
@@ -8,7 +8,16 @@ from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import require_count
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._arguments import Options, declare
+from dagster_lakechecks.rules.kinds._kind import (
+    Evidence,
+    FigureKind,
+    LoadKind,
+    Measurement,
+    Options,
+)
+from dagster_lakechecks.sql.quoting import literal
+
+__all__ = ["deadline", "freshness"]
 
 
 def freshness(column: str, max_age: timedelta | str, **options: Unpack[Options]) -> Rule:
@@ -18,7 +27,15 @@ def freshness(column: str, max_age: timedelta | str, **options: Unpack[Options])
     """
     age = given.interval("max_age", max_age)
     label = f"the latest {given.text('column', column)} is at most {age} old"
-    return declare("freshness", [column], label, "freshness", options, column=column, max_age=age)
+    return Freshness.rule([column], label, options, column=column, max_age=age)
+
+
+class Freshness(FigureKind, made_by=freshness, dimension="freshness"):
+    def figure(self) -> str:
+        return self.of_table(f"epoch(now()) - epoch(max({self.column}))")
+
+    def is_wrong(self) -> str:
+        return f"value IS NULL OR value > epoch(CAST({literal(self.spec['max_age'])} AS INTERVAL))"
 
 
 def deadline(
@@ -43,4 +60,14 @@ def deadline(
     label = f"lands by {clock} {timezone} on day {days_after} after its business date"
     spec = {"at": clock.isoformat(), "days_after": days_after, "timezone": timezone}
     options["severity"] = options.get("severity") or "warn"
-    return declare("deadline", [], label, "freshness", options, **spec)
+    return Deadline.rule([], label, options, **spec)
+
+
+class Deadline(LoadKind, made_by=deadline, dimension="freshness"):
+    def of_batch(self, n_rows: int, evidence: Evidence) -> Measurement:
+        if (day := evidence.business_date) is None:
+            return Measurement(None, "The load has no business_date.")
+        at, zone = time.fromisoformat(self.spec["at"]), ZoneInfo(self.spec["timezone"])
+        due = datetime.combine(day + timedelta(days=self.spec["days_after"]), at, zone)
+        late = (datetime.now(UTC) - due).total_seconds()
+        return Measurement(late > 0, f"The load for {day} was due at {due}.", late)

@@ -1,6 +1,4 @@
-"""Views whose count is a sum over independent parts of their tables. See docs/performance.md."""
-
-from __future__ import annotations
+"""The shapes, and the SQL that reads a part of one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -33,7 +31,7 @@ class Side:
 
     def rows(self, state: str, condition: str = "true", join: str = "") -> str:
         """A SELECT of the source's rows, if the table holds those of the SELECT `state`."""
-        everything = self._select(syntax.parse("SELECT *")["select_list"], None)
+        everything = self._select(None, None)
         return with_ctes(f"{everything} {join} WHERE {condition}", **{SOURCE: state})
 
     def keys_of(self, state: str, expressions: Sequence[Node] | None = None) -> str:
@@ -44,7 +42,7 @@ class Side:
     def key_sql(self) -> list[str]:
         return [syntax.render_expression(key) for key in self.keys]
 
-    def _select(self, columns: list[Node], where: Node | None) -> str:
+    def _select(self, columns: list[Node] | None, where: Node | None) -> str:
         query = syntax.select(columns, self.source, where)
         return syntax.render(trees.with_tables_as(query, {self.table: SOURCE}))
 

@@ -1,36 +1,68 @@
-from __future__ import annotations
+"""Rules about numbers of rows."""
 
+import statistics
 import sys
+from fractions import Fraction
+from itertools import islice
 from typing import Any, Unpack
 
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import require_count
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._arguments import Names, Options, declare
+from dagster_lakechecks.rules.kinds._kind import (
+    Evidence,
+    FigureKind,
+    LoadKind,
+    Measurement,
+    Options,
+    ViewKind,
+)
+from dagster_lakechecks.rules.kinds._spelling import outside
+
+__all__ = ["batch_size", "group_row_count", "row_count", "volume_change"]
 
 
 def row_count(min: int | None = None, max: int | None = None, **options: Unpack[Options]) -> Rule:
     """The table's number of rows is within bounds."""
     spec = given.count_bounds(min, max)
     label = f"the number of rows is {given.in_words(spec)}"
-    return declare("row_count", [], label, "volume", options, **spec)
+    return RowCount.rule([], label, options, **spec)
+
+
+class RowCount(FigureKind, made_by=row_count, dimension="volume"):
+    def figure(self) -> str:
+        return self.of_table("count(*)")
 
 
 def group_row_count(
-    by: Names, min: int | None = None, max: int | None = None, **options: Unpack[Options]
+    by: given.Names, min: int | None = None, max: int | None = None, **options: Unpack[Options]
 ) -> Rule:
     """Each group's number of rows is within bounds. It skips keys with a NULL part."""
     spec = {"by": given.columns("by", by), **given.count_bounds(min, max)}
     label = f"the number of rows per {', '.join(spec['by'])} is {given.in_words(spec)}"
-    return declare("group_row_count", spec["by"], label, "volume", options, **spec)
+    return GroupRowCount.rule(spec["by"], label, options, **spec)
+
+
+class GroupRowCount(ViewKind, made_by=group_row_count, dimension="volume"):
+    takes_listing = True
+
+    def view(self) -> str:
+        return f"{self.groups()} HAVING {outside('count(*)', self.spec)}"
 
 
 def batch_size(min: int | None = None, max: int | None = None, **options: Unpack[Options]) -> Rule:
     """The batch's number of rows, before any quarantine, is within bounds."""
     spec = given.count_bounds(min, max)
     label = f"the number of rows in a batch is {given.in_words(spec)}"
-    return declare("batch_size", [], label, "volume", options, **spec)
+    return BatchSize.rule([], label, options, **spec)
+
+
+class BatchSize(LoadKind, made_by=batch_size, dimension="volume"):
+    def of_batch(self, n_rows: int, evidence: Evidence) -> Measurement:
+        low, high = self.spec["min"], self.spec["max"]
+        broken = n_rows < (low or 0) or (high is not None and n_rows > high)
+        return Measurement(broken, f"The batch has {n_rows:,} rows.", n_rows)
 
 
 def volume_change(
@@ -58,4 +90,16 @@ def volume_change(
     spec: dict[str, Any] = {"history": history, "min_history": min_history}
     spec["max_drop"], spec["max_spike"] = (None if s is None else float(s) for s in shares.values())
     label = f"a batch is at most {limits} than usual"
-    return declare("volume_change", [], label, "volume", options, **spec)
+    return VolumeChange.rule([], label, options, **spec)
+
+
+class VolumeChange(LoadKind, made_by=volume_change, dimension="volume"):
+    def of_batch(self, n_rows: int, evidence: Evidence) -> Measurement:
+        sizes = list(islice(evidence.earlier_batch_sizes, self.spec["history"]))
+        if len(sizes) < (least := self.spec["min_history"]):
+            return Measurement(None, f"It needs {least} earlier loads, and has {len(sizes)}.")
+        usual = statistics.median(map(Fraction, sizes))
+        moves = ((usual - n_rows, self.spec["max_drop"]), (n_rows - usual, self.spec["max_spike"]))
+        broken = any(by > usual * Fraction(str(share)) for by, share in moves if share is not None)
+        note = f"The batch has {n_rows:,} rows, and the usual load {float(usual):,.15g}."
+        return Measurement(broken, note, float(n_rows / usual - 1) if usual else None)

@@ -1,7 +1,8 @@
-from __future__ import annotations
+"""Rules about the values of one column."""
 
 import math
 from collections.abc import Iterable, Mapping
+from decimal import Decimal
 from typing import Any, Literal, Unpack
 
 import duckdb
@@ -12,12 +13,15 @@ from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import require_choice
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._arguments import Options, declare
+from dagster_lakechecks.rules.kinds._kind import FigureKind, Options, RowKind
+from dagster_lakechecks.rules.kinds._spelling import not_among, or_nan, outside
 from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.sql.quoting import literal
 
-Aggregate = Literal["mean", "sum", "min", "max", "median", "quantile", "stddev", "distinct_count"]
+__all__ = ["accepted_range", "accepted_values", "aggregate", "length", "matches"]
 
 _VALUES_IN_A_LABEL = 10
+Function = Literal["mean", "sum", "min", "max", "median", "quantile", "stddev", "distinct_count"]
 
 
 def accepted_values(
@@ -47,7 +51,16 @@ def accepted_values(
     label = f"{given.text('column', column)} is one of {shown}"
     label += f" and {more:,} more" if more > 0 else ""
     spec = {"column": column, "values": encoded}
-    return declare("accepted_values", [column], label, "validity", options, **spec)
+    return AcceptedValues.rule([column], label, options, **spec)
+
+
+class AcceptedValues(RowKind, made_by=accepted_values, dimension="validity"):
+    @property
+    def column_type(self) -> str | None:
+        return _type_of(self.spec["values"])
+
+    def broken(self) -> str:
+        return not_among(self.column, [constants.decode(value) for value in self.spec["values"]])
 
 
 def accepted_range(
@@ -61,7 +74,17 @@ def accepted_range(
     """Each value is within bounds. NaN fails, and NULL passes."""
     spec = {"column": given.text("column", column), **given.bounds(min, max, inclusive)}
     label = f"{column} is {given.in_words(spec)}"
-    return declare("accepted_range", [column], label, "validity", options, **spec)
+    return AcceptedRange.rule([column], label, options, **spec)
+
+
+class AcceptedRange(RowKind, made_by=accepted_range, dimension="validity"):
+    @property
+    def column_type(self) -> str | None:
+        return _type_of([self.spec["min"], self.spec["max"]])
+
+    def broken(self) -> str:
+        bound = self.spec["max"] if self.spec["min"] is None else self.spec["min"]
+        return outside(self.column, self.spec) + or_nan(self.column, constants.decode(bound))
 
 
 def matches(column: str, pattern: str, **options: Unpack[Options]) -> Rule:
@@ -71,7 +94,14 @@ def matches(column: str, pattern: str, **options: Unpack[Options]) -> Rule:
     except duckdb.Error as error:
         raise InvalidRule(f"pattern={pattern!r} is no regular expression: {error}") from None
     spec = {"column": given.text("column", column), "pattern": pattern}
-    return declare("matches", [column], f"{column} matches {pattern}", "validity", options, **spec)
+    return Matches.rule([column], f"{column} matches {pattern}", options, **spec)
+
+
+class Matches(RowKind, made_by=matches, dimension="validity"):
+    column_type = "VARCHAR"
+
+    def broken(self) -> str:
+        return f"NOT regexp_full_match({self.column}, {literal(self.spec['pattern'])})"
 
 
 def length(
@@ -80,12 +110,19 @@ def length(
     """Each text's number of characters, or each list's of items, is within bounds. NULL passes."""
     spec = {"column": given.text("column", column), **given.count_bounds(min, max)}
     label = f"the length of {column} is {given.in_words(spec)}"
-    return declare("length", [column], label, "validity", options, **spec)
+    return Length.rule([column], label, options, **spec)
+
+
+class Length(RowKind, made_by=length, dimension="validity"):
+    column_type = "VARCHAR"
+
+    def broken(self) -> str:
+        return outside(f"length({self.column})", self.spec)
 
 
 def aggregate(
     column: str,
-    function: Aggregate,
+    function: Function,
     *,
     min: float | None = None,
     max: float | None = None,
@@ -98,7 +135,7 @@ def aggregate(
     NULLs are left out. With no values the rule passes, except that `distinct_count` is then 0.
     A NaN in the column fails it, again except for `distinct_count`. Quantiles interpolate.
     """
-    require_choice("function", function, Aggregate, InvalidRule)
+    require_choice("function", function, Function, InvalidRule)
     if (function == "quantile") != (quantile is not None):
         raise InvalidRule("function='quantile' and quantile=… go together. Give both, or neither.")
     given.number("quantile", quantile, 0, 1)
@@ -108,4 +145,38 @@ def aggregate(
     spec.update(function=function, quantile=None if quantile is None else float(quantile))
     figure = function if quantile is None else f"p{quantile * 100:g}"
     label = f"the {figure.replace('_', ' ')} of {column} is {given.in_words(spec)}"
-    return declare("aggregate", [column, figure], label, "validity", options, **spec)
+    return Aggregate.rule([column, figure], label, options, **spec)
+
+
+class Aggregate(FigureKind, made_by=aggregate, dimension="validity"):
+    @property
+    def shows_value(self) -> bool:
+        return bool(self.spec["function"] != "distinct_count")
+
+    def figure(self) -> str:
+        return self.of_table(self._aggregate(self.column))
+
+    def is_wrong(self) -> str:
+        return f"{super().is_wrong()} OR isnan(value)"
+
+    def _aggregate(self, column: str) -> str:
+        """The figure, or NaN if the column holds one."""
+        match function := self.spec["function"]:
+            case "distinct_count":
+                return f"count(DISTINCT {column})"
+            case "stddev":  # it raises an error on NaN and infinity
+                finite, nan = f"isfinite({column})", "CAST('nan' AS DOUBLE)"
+                figure = f"stddev_samp({column}) FILTER ({finite})"
+                return f"CASE WHEN bool_or(NOT {finite}) THEN {nan} ELSE {figure} END"
+            case "median" | "quantile":  # the division keeps a DECIMAL's midpoints whole
+                share = 0.5 if function == "median" else self.spec["quantile"]
+                figure = f"quantile_cont({column} / 1, {literal(share)})"
+            case _:
+                figure = f"{'avg' if function == 'mean' else function}({column})"
+        # The maximum is then NaN, and unlike a constant it leaves the figure its type.
+        return f"CASE WHEN bool_or(isnan({column})) THEN max({column}) ELSE {figure} END"
+
+
+def _type_of(encoded: Iterable[Any]) -> str | None:
+    types = {str: "VARCHAR", int: "DOUBLE", float: "DOUBLE", Decimal: "DOUBLE"}
+    return next(filter(None, (types.get(type(constants.decode(each))) for each in encoded)), None)

@@ -1,12 +1,10 @@
 """Recognising views that look each row up in another table. Where in doubt, they give None."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.sql import syntax, trees
-from dagster_lakechecks.sql.shapes import (
+from dagster_lakechecks.sql.shapes.sides import (
     CHILD,
     PARENT,
     ColumnsOf,

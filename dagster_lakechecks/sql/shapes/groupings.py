@@ -1,10 +1,9 @@
 """Recognising views that judge each key's rows on their own. Where in doubt, they give None."""
 
-from __future__ import annotations
-
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.sql import syntax, trees
-from dagster_lakechecks.sql.shapes import (
+from dagster_lakechecks.sql.forms import constant
+from dagster_lakechecks.sql.shapes.sides import (
     CHILD,
     ColumnsOf,
     Grouped,
@@ -108,7 +107,7 @@ def _group_keys(query: Node) -> list[Node]:
             return []
         for position, key in enumerate(keys):
             if key["class"] == "CONSTANT":
-                index = key["value"].get("value")
+                index = constant(key)
                 if expands or type(index) is not int or not 1 <= index <= len(columns):
                     return []
                 keys[position] = columns[index - 1]
@@ -137,16 +136,12 @@ def _renames(query: Node) -> bool:
 
 def _asks_for_repeats(condition: Node, aliases: dict[str, Node]) -> bool:
     least = {"COMPARE_GREATERTHAN": 1, "COMPARE_GREATERTHANOREQUALTO": 2}.get(condition["type"])
-    if least is None or condition["right"]["class"] != "CONSTANT":
+    number = least and constant(condition["right"])
+    if least is None or number is None or isinstance(number, str):
         return False
-    bound = condition["right"]["value"]
-    number = bound.get("value")
-    if bound["type"]["id"] == "DECIMAL" and type(number) is int:
-        number /= 10 ** bound["type"]["type_info"]["scale"]
     count: Node = aliases.get(trees.column_name(condition["left"]) or "") or condition["left"]
     return (
-        type(number) in (int, float)
-        and number >= least
+        number >= least
         and count.get("function_name", "") in ("count_star", "count", "row_number")
         and not count["children"]
         and not (count.get("filter") or count.get("filter_expr"))

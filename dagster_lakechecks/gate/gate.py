@@ -1,0 +1,186 @@
+"""`Gate`: one open lake. `Lake`, Dagster and the command all load and check through it."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import Field, dataclass, field, fields, replace
+from datetime import datetime
+from typing import Any, Self
+
+import tenacity
+
+from dagster_lakechecks.catalog import deletion_vectors, statistics
+from dagster_lakechecks.catalog.config import LakeConfig
+from dagster_lakechecks.catalog.database import Database
+from dagster_lakechecks.catalog.locks import Claim
+from dagster_lakechecks.catalog.tables import list_tables
+from dagster_lakechecks.checking.change import Load
+from dagster_lakechecks.checking.evaluation import Aborted, Evaluator, Setbacks
+from dagster_lakechecks.checking.scans import Scans
+from dagster_lakechecks.checking.stamps import Chain
+from dagster_lakechecks.checking.verdict import Terms
+from dagster_lakechecks.gate.effects import Step
+from dagster_lakechecks.gate.passage import open_passage, require_complete
+from dagster_lakechecks.gate.selection import Slice
+from dagster_lakechecks.gate.steps.write import Write, claim_for, staged
+from dagster_lakechecks.model.errors import CommitConflict, LakeUnavailable
+from dagster_lakechecks.model.memo import Memo
+from dagster_lakechecks.model.names import TableLike, TableName
+from dagster_lakechecks.model.options import CommitOptions, GateOptions, WriteOptions, joined
+from dagster_lakechecks.model.result import Commit, Report
+from dagster_lakechecks.model.typed import typed
+from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
+from dagster_lakechecks.rulebook.editing import Declaration
+from dagster_lakechecks.rulebook.shelf import Shelf
+
+log = logging.getLogger(__name__)
+
+MAX_ATTEMPTS = 12
+
+
+@typed
+@dataclass(frozen=True)
+class LakeOptions(GateOptions, LakeConfig):
+    """All that a lake can be told. `Lake`, the resource and the component take theirs from here."""
+
+    def __post_init__(self) -> None:
+        GateOptions.__post_init__(self)
+        LakeConfig.__post_init__(self)
+
+    @classmethod
+    def for_users(cls) -> list[Field[Any]]:
+        return [option for option in fields(cls) if option.name != "folder"]
+
+
+@dataclass(frozen=True, eq=False)
+class Gate:
+    """Threads may share it."""
+
+    options: GateOptions
+    database: Database
+    shelf: Shelf = field(default_factory=lambda: Shelf(Memo()))
+    standing: Mapping[TableName, Declaration] = field(default_factory=dict)
+    """Rules that every write of a table declares. The YAML component has them."""
+
+    @classmethod
+    def open(cls, options: LakeOptions, standing: Iterable[Declaration] = ()) -> Gate:
+        database = Database(options, show_values=options.sample > 0)
+        return cls(options, database, standing={each.table: each for each in standing})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.database.close()
+
+    def shared(self) -> Gate:
+        """The same lake and caches, in a form that can be closed without closing it for others."""
+        return replace(self, database=self.database.shared())
+
+    def at(self, snapshot: int | datetime | None, warn: bool = True) -> Gate:
+        """The lake as it was, to read. None is now."""
+        if snapshot is None:
+            return self
+        snapshot_id = self.database.metadata.resolve(snapshot)
+        if warn:
+            deletion_vectors.warn_if_unreliable(self.database, snapshot_id)
+        return replace(self, database=self.database.at(snapshot_id), shelf=Shelf(self.shelf.memo))
+
+    def name(self, table: TableLike) -> TableName:
+        return TableName.parse(table, self.database.config.schema)
+
+    def book(self) -> Rulebook:
+        with self.database.session() as session:
+            return self.shelf.book(session, session.begin())
+
+    def has_table(self, table: TableName) -> bool:
+        with self.database.translating_errors(f"find {table}"), self.database.session() as session:
+            return table in list_tables(session)
+
+    def run_checks(
+        self,
+        select: Callable[[Rulebook], Iterable[Entry]],
+        within: Slice | None = None,
+        unless_clean_at: int | None = None,
+    ) -> Report:
+        """Evaluate checks in full, all at one snapshot.
+
+        `unless_clean_at` leaves out those that the stamps show to have had no failing row then.
+        """
+        setbacks, started = Setbacks(), time.perf_counter()
+        terms, why = Terms("load" if within else "table"), "it was run outside a load"
+        while True:
+            with self.database.session() as session, suppress(Aborted):
+                book = self.shelf.book(session, snapshot := session.begin())
+                load = Load(snapshot, within.as_changes(session, book) if within else {})
+                evaluator = Evaluator(session, book, load, self.options, setbacks, why)
+                entries = with_severities(select(book), self.options.severities)
+                if unless_clean_at is not None:
+                    count = Chain.at(self.database, unless_clean_at).earlier_count
+                    entries = [e for e in entries if count(e) or Scans(session).why_unrepeatable(e)]
+                results = tuple(evaluator.result(entry, terms) for entry in entries)
+                return Report(results, snapshot, time.perf_counter() - started)
+
+    def write_step(self, table: TableLike, source: object, given: Mapping[str, Any]) -> Write:
+        name, options = self.name(table), WriteOptions.parse(given)
+        if standing := self.standing.get(name):
+            origin = standing.origin if options.checks is None else options.origin
+            checks = joined(standing.rules, options.checks or ())
+            options = replace(options, checks=checks, origin=origin)
+        return Write(name, source, options)
+
+    def load(self, writes: Sequence[Write], options: CommitOptions) -> Commit:
+        """Stage the sources without the lock, and commit them together."""
+        with self.database.translating_errors("read the lake's options"):  # before a stream is used
+            require_complete(self.options, options, self.database.metadata.options())
+        if any(write.is_query for write in writes):
+            statistics.mend_for_sql(self.database)
+        with ExitStack() as batches:
+            steps: list[Write] = []
+            for write in writes:
+                # A Query may read what an earlier write of the same commit brings.
+                steps.append(write if steps and write.is_query else self._staged(write, batches))
+            purpose = f"load {', '.join(str(write.table) for write in writes)}"
+            return self.run(steps, purpose, options, lambda: claim_for(self, writes))
+
+    def run(
+        self,
+        steps: Sequence[Step],
+        purpose: str,
+        options: CommitOptions,
+        plan_claim: Callable[[], Claim | None] = lambda: None,
+    ) -> Commit:
+        """Commit steps that are known beforehand, and so can be tried again after a conflict."""
+
+        @tenacity.retry(
+            retry=tenacity.retry_if_exception_type(CommitConflict),
+            stop=tenacity.stop_after_attempt(MAX_ATTEMPTS),
+            wait=tenacity.wait_random_exponential(multiplier=0.02, max=2),
+            before_sleep=lambda _: log.info(
+                "Another client committed first; trying to %s again", purpose
+            ),
+        )
+        def commit() -> Commit:
+            with open_passage(self, options, purpose, plan_claim()) as passage:
+                for step in steps:
+                    passage.run(step, purpose)
+                return passage.finish()
+
+        try:
+            return commit()
+        except tenacity.RetryError:
+            raise CommitConflict(
+                f"Could not {purpose}: {MAX_ATTEMPTS} times in a row, a client outside the gate "
+                "committed first. Nothing was written. Pause that client, or on PostgreSQL use "
+                "locking='table'."
+            ) from None
+
+    def _staged(self, write: Write, batches: ExitStack) -> Write:
+        if write.is_query:
+            # No lock is held yet, so an upkeep may delete files that are being read.
+            with suppress(LakeUnavailable):
+                return batches.enter_context(staged(self, write))
+        return batches.enter_context(staged(self, write))

@@ -1,0 +1,308 @@
+"""What a kind of rule is made of. docs/development.md shows how to add one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, ClassVar, TypedDict
+
+import duckdb
+
+from dagster_lakechecks.model.errors import InvalidRule
+from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.policy import Action, Dimension, Policy, Severity, Tolerance
+from dagster_lakechecks.model.rule import Rule
+from dagster_lakechecks.model.validation import did_you_mean
+from dagster_lakechecks.rules.kinds import _arguments as given
+from dagster_lakechecks.rules.kinds._spelling import outside
+from dagster_lakechecks.sql.quoting import column_of, identifier, identifiers, require_storable
+
+KINDS: dict[str, type[Kind]] = {}
+"""By the name of the constructor. A class enters when it is defined."""
+
+
+class NamedOptions(TypedDict, total=False):
+    label: str | None
+    severity: Severity
+    action: Action | None
+    where: str | None
+    listing: given.Names | None
+    warn_above: Tolerance | None
+    error_above: Tolerance | None
+    reason: str | None
+    dimension: Dimension
+    sample: int | None
+
+
+class Options(NamedOptions, total=False):
+    name: str | None
+
+
+class Kind:
+    """A rule's parameters on its table. This class itself is a view that we did not write."""
+
+    name: ClassVar[str] = "view"
+    constructor: ClassVar[Callable[..., Rule]]
+    dimension: ClassVar[Dimension]
+    takes_where = True
+    takes_listing = False
+    takes_tolerance = True
+    can_quarantine = False
+    can_fail_fast = False
+    """One row of a batch can break it, whatever the table holds."""
+    can_be_enforced = False
+    """It has an `invariant`, for `enforce`."""
+    has_users_sql = True
+    """Its view may do anything, and not only what the kind spells."""
+    names_real_columns = False
+    """A name such as `filename` must not mean DuckLake's own column."""
+    is_about_loads = False
+
+    def __init_subclass__(
+        cls, made_by: Callable[..., Rule] | None = None, dimension: Dimension = "validity"
+    ) -> None:
+        if made_by:
+            cls.name, cls.constructor, cls.dimension = made_by.__name__, made_by, dimension
+            KINDS[cls.name] = cls
+
+    def __init__(self, spec: Mapping[str, Any], table: TableName) -> None:
+        self.spec, self.table = spec, table
+
+    @classmethod
+    def rule(cls, subject: Sequence[str], label: str, options: Options, **spec: Any) -> Rule:
+        """`subject` is what the default name holds between the table and the kind."""
+        for option in options.keys() - Options.__annotations__.keys():
+            hint = did_you_mean(option, Options.__annotations__)
+            raise InvalidRule(f"rules.{cls.name} has no option {option!r}.{hint}")
+        rest: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+        if "where" in rest:
+            if not cls.takes_where:
+                about = "is about the load, not its rows" if cls.is_about_loads else "has no view"
+                raise InvalidRule(f"rules.{cls.name} {about}. Leave `where` out.")
+            spec["where"] = given.sql_expression("where", rest.pop("where"))
+            label += f", where {spec['where']}"
+        if "listing" in rest:
+            if not cls.takes_listing:
+                raise InvalidRule(
+                    f"rules.{cls.name} returns no rows of the table. Leave `listing` out."
+                )
+            spec["listing"] = given.columns("listing", rest.pop("listing"))
+        name = given.text("name", rest.pop("name")) if "name" in rest else None
+        label = given.text("label", rest.pop("label", label))
+        for option, value in (spec | rest).items():
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, str):
+                    require_storable(item, f"The rule's {option}", InvalidRule)
+        if "warn_above" in rest and "error_above" not in rest:
+            rest.setdefault("severity", "warn")
+        policy = Policy(**{"dimension": cls.dimension, **rest})
+        cls.require_fitting(policy)
+        return Rule(cls.name, spec, "__".join([*subject, cls.name]), label, name, policy)
+
+    @classmethod
+    def require_fitting(cls, policy: Policy) -> None:
+        if policy.action == "quarantine" and not cls.can_quarantine:
+            able = ", ".join(sorted(name for name, kind in KINDS.items() if kind.can_quarantine))
+            raise InvalidRule(
+                f"A {cls.name} rule can't point at rows of a batch, so it can't quarantine them. "
+                f"Use action='reject' or 'flag'. These can: {able}."
+            )
+        if policy.has_tolerance and not cls.takes_tolerance:
+            raise InvalidRule(
+                f"A {cls.name} rule judges one figure, not a number of rows, so it takes no "
+                "warn_above or error_above. Declare it twice, with two names, bounds and "
+                "severities."
+            )
+
+    @property
+    def shows_value(self) -> bool:
+        """Whether its figure can be the value of a row, as a maximum is."""
+        return False
+
+    @property
+    def column_type(self) -> str | None:
+        """A type that its column can be given while that holds only NULLs, if it needs one."""
+        return None
+
+    def invariant(self, private: bool) -> str:
+        """True for a row that breaks it. If `private`, it raises no error that quotes a value."""
+        raise NotImplementedError
+
+    def covers(self, other: Kind) -> bool:
+        """Whether it already says what a suggested rule would, under whatever name."""
+        is_alike = (self.name, self.table) == (other.name, other.table) and "where" not in self.spec
+        return is_alike and self.is_about(other.subject)
+
+    def is_about(self, columns: Sequence[str]) -> bool:
+        return bool(columns) and self.subject == columns
+
+    @property
+    def subject(self) -> list[str]:
+        named = self.spec.get("columns") or self.spec.get("by") or [self.spec.get("column")]
+        return [fold(name) for name in named if name]
+
+
+KINDS[Kind.name] = Kind
+
+
+def constructors() -> dict[str, Callable[..., Rule]]:
+    return {name: KINDS[name].constructor for name in sorted(KINDS) if name != Kind.name}
+
+
+def kind_of(rule: Rule, table: TableName) -> Kind:
+    if KINDS.get(rule.kind, Kind) is Kind:
+        name = rule.name_on(table)
+        raise InvalidRule(f"The rule {name!r} is of a kind, {rule.kind!r}, that is not known.")
+    return KINDS[rule.kind](rule.spec, table)
+
+
+class ViewKind(Kind, ABC):
+    """It is stored as a view. Tables stand in its SQL without the lake's alias."""
+
+    has_users_sql = False
+    names_real_columns = True
+
+    @abstractmethod
+    def view(self) -> str:
+        """The query that returns what breaks the rule."""
+
+    @property
+    def gates(self) -> tuple[TableName, ...] | None:
+        """The tables whose loads it can stop. None is every table that it reads."""
+        return None
+
+    @property
+    def column(self) -> str:
+        return column_of(self.table, self.spec["column"])
+
+    def columns(self, key: str) -> list[str]:
+        return [column_of(self.table, name) for name in self.spec[key]]
+
+    @property
+    def listing(self) -> str:
+        return identifiers(self.spec.get("listing", ())) or "*"
+
+    @property
+    def other_table(self) -> TableName:
+        schema, name = self.spec["to"]
+        return TableName(schema or self.table.schema, name)
+
+    def source(self, table: TableName | None = None) -> str:
+        table = table or self.table
+        return f"{identifier(table.schema)}.{identifier(table.name)}"
+
+    def where(self, *conditions: str) -> str:
+        parts = [f"({self.spec['where']}\n)", *conditions] if "where" in self.spec else conditions
+        return f" WHERE {' AND '.join(parts)}" if parts else ""
+
+    def groups(self) -> str:
+        """A row for each key of `by` that has no NULL part, with its count."""
+        names, keys = self.spec["by"], self.columns("by")
+        examples = [n for n in self.spec.get("listing", ()) if fold(n) not in map(fold, names)]
+        shown = [
+            *keys,
+            f"count(*) AS {self.unused('n_rows', [*names, *examples])}",
+            *(f"min({identifier(name)}) AS {identifier(name)}" for name in examples),
+        ]
+        where = self.where(*(f"{key} IS NOT NULL" for key in keys))
+        return f"SELECT {', '.join(shown)} FROM {self.source()}{where} GROUP BY {', '.join(keys)}"
+
+    @staticmethod
+    def unused(name: str, taken: list[str]) -> str:
+        while name in map(fold, taken):
+            name += "_"
+        return name
+
+
+class RowKind(ViewKind):
+    """It points at rows of its own table."""
+
+    takes_listing = can_quarantine = can_fail_fast = can_be_enforced = True
+
+    @abstractmethod
+    def broken(self) -> str:
+        """True for a row that breaks the rule. The row's source has the table's bare name."""
+
+    @property
+    def parent(self) -> TableName | None:
+        """The table in which it looks each row up."""
+        return None
+
+    def failing(self, parents: str | None = None) -> str:
+        """With the rule's `where`. `parents` is a relation that stands in for the `parent`."""
+        where = f"({self.spec['where']}\n) AND " if "where" in self.spec else ""
+        return f"{where}({self.broken_among(parents) if parents else self.broken()})"
+
+    def broken_among(self, parents: str) -> str:
+        raise NotImplementedError
+
+    def view(self) -> str:
+        return f"SELECT {self.listing} FROM {self.source()} WHERE {self.failing()}"
+
+    def invariant(self, private: bool) -> str:
+        return f"TRY(({self.failing()}) IS TRUE) IS NOT FALSE" if private else self.failing()
+
+
+class FigureKind(ViewKind):
+    """It measures one figure of the whole table, and returns that if it is wrong."""
+
+    takes_tolerance = False
+
+    @abstractmethod
+    def figure(self) -> str:
+        """A query of one row, with the column `value`."""
+
+    def is_wrong(self) -> str:
+        return outside("value", self.spec)
+
+    def of_table(self, aggregate: str) -> str:
+        return f"SELECT {aggregate} AS value FROM {self.source()}{self.where()}"
+
+    def view(self) -> str:
+        return f"SELECT * FROM ({self.figure()}) AS measured WHERE {self.is_wrong()}"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What a rule with no view can look at."""
+
+    rows: Callable[[], duckdb.DuckDBPyRelation]
+    """The table, with whatever the transaction has written."""
+    batch_size: int | None
+    """None outside a load of the table."""
+    business_date: date | None
+    earlier_batch_sizes: Iterator[int]
+    """Newest first."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    broken: bool | None
+    """None where the rule does not apply."""
+    note: str
+    value: float | None = None
+
+
+class EvaluatedKind(Kind, ABC):
+    """It has no view. Python gives its verdict, in a load and outside one."""
+
+    takes_where = takes_tolerance = has_users_sql = False
+
+    @abstractmethod
+    def evaluate(self, evidence: Evidence) -> Measurement: ...
+
+
+class LoadKind(EvaluatedKind):
+    """It judges each load of its table, and is skipped at any other time."""
+
+    is_about_loads = True
+
+    @abstractmethod
+    def of_batch(self, n_rows: int, evidence: Evidence) -> Measurement: ...
+
+    def evaluate(self, evidence: Evidence) -> Measurement:
+        if evidence.batch_size is None:
+            return Measurement(None, f"It judges the loads of {self.table}, not the table.")
+        return self.of_batch(evidence.batch_size, evidence)

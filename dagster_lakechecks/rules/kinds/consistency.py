@@ -1,0 +1,146 @@
+"""Rules about how columns and tables agree."""
+
+from typing import Unpack
+
+from dagster_lakechecks.model.errors import InvalidRule
+from dagster_lakechecks.model.names import TableLike, TableName
+from dagster_lakechecks.model.rule import Rule
+from dagster_lakechecks.rules.kinds import _arguments as given
+from dagster_lakechecks.rules.kinds._kind import (
+    FigureKind,
+    NamedOptions,
+    Options,
+    RowKind,
+    ViewKind,
+)
+from dagster_lakechecks.sql import syntax
+from dagster_lakechecks.sql.quoting import identifier, literal
+
+__all__ = ["concatenation", "equal_row_count", "expression", "query", "relationships"]
+
+
+def expression(name: str, sql: str, **options: Unpack[NamedOptions]) -> Rule:
+    """A SQL condition holds for each row. A row for which it is NULL passes.
+
+    DuckDB holds NaN greater than every number, so NaN passes `x > 0`. `accepted_range` catches it.
+    """
+    sql = given.sql_expression("sql", sql)
+    named: Options = {**options, "name": given.text("name", name)}
+    return Expression.rule([], " ".join(sql.split()), named, sql=sql)
+
+
+class Expression(RowKind, made_by=expression, dimension="consistency"):
+    has_users_sql = True
+
+    def broken(self) -> str:
+        broken = f"NOT ({self.spec['sql']}\n)"
+        if "where" in self.spec:  # AND may run its sides in any order, and the SQL may raise
+            return f"CASE WHEN ({self.spec['where']}\n) THEN {broken} ELSE false END"
+        return broken
+
+
+def query(name: str, sql: str, **options: Unpack[NamedOptions]) -> Rule:
+    """A SELECT returns no rows. A bare table name is sought in the owner's schema, then in main."""
+    syntax.parse(given.text("sql", sql))
+    named: Options = {**options, "name": given.text("name", name)}
+    return UsersQuery.rule([], f"{name} finds no rows", named, sql=sql)
+
+
+class UsersQuery(ViewKind, made_by=query, dimension="consistency"):
+    takes_listing = has_users_sql = True
+    names_real_columns = False
+
+    def view(self) -> str:
+        select = syntax.render(syntax.parse(self.spec["sql"]))
+        if "listing" in self.spec or "where" in self.spec:
+            return f"SELECT {self.listing} FROM ({select}) AS found{self.where()}"
+        return select
+
+
+def concatenation(
+    column: str, of: given.Names, separator: str = "", **options: Unpack[Options]
+) -> Rule:
+    """The column equals the columns `of`, as text, joined. A NULL in any of them passes."""
+    if not isinstance(separator, str):
+        raise InvalidRule(f"separator={separator!r} is not valid. Give text.")
+    parts = given.columns("of", of)
+    label = f"{given.text('column', column)} is {', '.join(parts)} joined"
+    label += f" by {separator!r}" if separator else ""
+    spec = {"column": column, "of": parts, "separator": separator}
+    return Concatenation.rule([column], label, options, **spec)
+
+
+class Concatenation(RowKind, made_by=concatenation, dimension="consistency"):
+    def broken(self) -> str:
+        parts = (f"CAST({column} AS VARCHAR)" for column in self.columns("of"))
+        joined = f" || {literal(self.spec['separator'])} || ".join(parts)
+        return f"CAST({self.column} AS VARCHAR) != ({joined})"
+
+
+def relationships(
+    column: given.Names,
+    to: TableLike,
+    field: given.Names | None = None,
+    *,
+    guard_parent: bool = True,
+    **options: Unpack[Options],
+) -> Rule:
+    """Each key is in the table `to`, in `field` (by default columns of the same names).
+
+    A key with a NULL part passes. The rule also stops a load of `to` that would orphan a row,
+    unless `guard_parent` is false. A bare `to` is in the schema of the rule's own table.
+    """
+    child = given.columns("column", column)
+    fields = child if field is None else given.columns("field", field)
+    if len(child) != len(fields):
+        raise InvalidRule(f"column={column!r} and field={field!r} must name as many columns.")
+    parent = given.table_reference("to", to)
+    label = f"{', '.join(child)} is in {'.'.join(filter(None, parent))} ({', '.join(fields)})"
+    given.switch("guard_parent", guard_parent)
+    spec = {"columns": child, "to": parent, "fields": fields, "guard_parent": guard_parent}
+    return Relationships.rule(child, label, options, **spec)
+
+
+class Relationships(RowKind, made_by=relationships, dimension="consistency"):
+    can_fail_fast = can_be_enforced = False
+
+    @property
+    def parent(self) -> TableName:
+        return self.other_table
+
+    @property
+    def gates(self) -> tuple[TableName, ...] | None:
+        return None if self.spec["guard_parent"] else (self.table,)
+
+    def broken(self) -> str:
+        return self.broken_among(self.source(self.parent))
+
+    def broken_among(self, parents: str) -> str:
+        child, alias = identifier(self.table.name), self.unused("parent", [self.table.name])
+        keys = [f"{child}.{identifier(name)}" for name in self.spec["columns"]]
+        pairs = zip(map(identifier, self.spec["fields"]), keys, strict=True)
+        match = " AND ".join(f"{alias}.{field} = {key}" for field, key in pairs)
+        whole_key = " AND ".join(f"{key} IS NOT NULL" for key in keys)
+        return f"{whole_key} AND NOT EXISTS (SELECT 1 FROM {parents} AS {alias} WHERE {match})"
+
+
+def equal_row_count(to: TableLike, **options: Unpack[Options]) -> Rule:
+    """The table has as many rows as `to`. `where` picks rows of the rule's own table.
+
+    It never stops a load of `to`, which has to land first.
+    """
+    other = given.table_reference("to", to)
+    label = f"has as many rows as {'.'.join(filter(None, other))}"
+    return EqualRowCount.rule(other[1:], label, options, to=other)
+
+
+class EqualRowCount(FigureKind, made_by=equal_row_count, dimension="consistency"):
+    @property
+    def gates(self) -> tuple[TableName, ...]:
+        return (self.table,)
+
+    def figure(self) -> str:
+        return self.of_table(f"count(*) - (SELECT count(*) FROM {self.source(self.other_table)})")
+
+    def is_wrong(self) -> str:
+        return "value != 0"

@@ -1,0 +1,48 @@
+"""Rules about keys that repeat."""
+
+from typing import Unpack
+
+from dagster_lakechecks.model.rule import Rule
+from dagster_lakechecks.rules.kinds import _arguments as given
+from dagster_lakechecks.rules.kinds._kind import FigureKind, Options, ViewKind
+
+__all__ = ["not_unique", "unique"]
+
+
+def unique(*columns: str, **options: Unpack[Options]) -> Rule:
+    """No key repeats. It returns one row per repeated key, and skips keys with a NULL part."""
+    names = given.columns("columns", columns)
+    return Unique.rule(names, f"{given.key_in_words(names)} is unique", options, by=names)
+
+
+class Unique(ViewKind, made_by=unique, dimension="uniqueness"):
+    takes_listing = can_be_enforced = True
+
+    def view(self) -> str:
+        return f"{self.groups()} HAVING count(*) > 1"
+
+    def invariant(self, private: bool) -> str:
+        keys = self.columns("by")
+        counted = " AND ".join(f"{key} IS NOT NULL" for key in keys)
+        if where := self.spec.get("where"):
+            chosen = f"({where}\n)"
+            counted += (
+                f" AND coalesce(TRY({chosen} IS TRUE), true)" if private else f" AND {chosen}"
+            )
+        return (
+            f"{counted} AND count(*) FILTER ({counted}) OVER (PARTITION BY {', '.join(keys)}) > 1"
+        )
+
+
+def not_unique(*columns: str, **options: Unpack[Options]) -> Rule:
+    """At least one key repeats. It skips keys with a NULL part, and an empty table fails."""
+    names = given.columns("columns", columns)
+    return NotUnique.rule(names, f"{given.key_in_words(names)} repeats", options, by=names)
+
+
+class NotUnique(FigureKind, made_by=not_unique, dimension="uniqueness"):
+    def figure(self) -> str:
+        return f"SELECT count(*) AS value FROM ({self.groups()} HAVING count(*) > 1)"
+
+    def is_wrong(self) -> str:
+        return "value = 0"
