@@ -22,6 +22,7 @@ from dagster_lakechecks import (
 )
 from dagster_lakechecks.catalog import attach
 from dagster_lakechecks.orchestration import resource
+from dagster_lakechecks.rulebook import shelf
 from tests.orchestration.runs import Run
 
 
@@ -59,6 +60,14 @@ def test_a_run_opens_the_lake_once_and_relations_outlive_their_blocks(project, m
     monkeypatch.delenv("LAKE_PATH")
     with pytest.raises(ConfigError, match="LAKE_PATH"):
         project.definitions([numbers])
+
+
+def test_the_steps_of_a_run_share_one_rulebook(project, monkeypatch):
+    assert project.run(numbers, doubled, tripled).success
+    read, read_namespace = [], shelf.read_namespace
+    monkeypatch.setattr(shelf, "read_namespace", lambda *a: read.append(a) or read_namespace(*a))
+    assert project.run(numbers, doubled, tripled).success
+    assert len([a for a in read if not a[0].database.config.read_only]) == 1
 
 
 def test_it_is_a_duckdb_resource_with_every_option_of_lake():

@@ -96,3 +96,10 @@ def test_checks_run_in_utc_whatever_the_lakes_zone(lake_options):
         noon = lake.sql("SELECT TIMESTAMPTZ '2024-01-01 12:00:00+00' AS t")
         report = lake.write("u", noon, checks=[rules.expression("noon", "hour(t) = 12")]).report
         assert (report.status, len(lake.failing_rows("noon"))) == ("passed", 0)
+
+
+def test_a_view_of_the_clock_alone_is_never_carried(lake):
+    clock = rules.query("late", "SELECT 1 WHERE current_timestamp > TIMESTAMPTZ '2200-01-01'")
+    lake.add_checks("t", clock)
+    result = lake.write("t", table(x=[1]), mode="append").report["late"]
+    assert (result.method, "current_timestamp" in result.why_full) == ("full", True)
