@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import MISSING, replace
 from datetime import datetime, timedelta
-from typing import Any, Concatenate, Literal, ParamSpec, Self, Unpack
+from typing import Any, Concatenate, Literal, ParamSpec, Self, Unpack, get_type_hints
 
 import duckdb
 
@@ -44,19 +44,24 @@ def _taking(
     declared: Callable[P, LakeOptions],
 ) -> Callable[[Callable[[Any, LakeOptions], None]], Callable[Concatenate[Any, P], None]]:
     """Give a constructor the options' own signature, for `help()` and for type checkers."""
-    parameters = inspect.signature(declared).parameters
+    parameters, hints = inspect.signature(declared).parameters, get_type_hints(declared)
     shown = [
-        parameters[f.name].replace(default=None if f.default is MISSING else f.default)
+        parameters[f.name].replace(
+            annotation=hints[f.name], default=None if f.default is MISSING else f.default
+        )
         for f in LakeOptions.for_users()
     ]
     signature = inspect.Signature([inspect.Parameter("self", shown[0].kind), *shown])
 
     def decorate(method: Callable[[Any, LakeOptions], None]) -> Callable[Concatenate[Any, P], None]:
         def __init__(self: Any, /, *path: P.args, **options: P.kwargs) -> None:
-            signature.bind(self, *path, **options)
+            try:
+                signature.bind(self, *path, **options)
+            except TypeError as error:
+                raise TypeError(f"{method.__qualname__}() {error}") from None
             method(self, declared(*path, **options))
 
-        __init__.__signature__ = signature  # type: ignore[attr-defined]
+        __init__.__signature__, __init__.__qualname__ = signature, method.__qualname__  # type: ignore[attr-defined]
         return __init__
 
     return decorate

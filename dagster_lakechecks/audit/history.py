@@ -4,19 +4,18 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 from dagster_lakechecks.audit.archive import ARCHIVE_TABLE, archived_table_ids
 from dagster_lakechecks.audit.timeline import Timeline
 from dagster_lakechecks.catalog.snapshots import Snapshot
-from dagster_lakechecks.catalog.tables import list_tables
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, INTERNAL_SCHEMA, TableName
 from dagster_lakechecks.model.result import TableWrite
 from dagster_lakechecks.model.stamp import Stamp, dumps
 from dagster_lakechecks.rulebook.book import read_check
 from dagster_lakechecks.rulebook.records import RULES_TABLE
-from dagster_lakechecks.rulebook.shelf import read_namespace
 
 
 @dataclass(frozen=True)
@@ -153,13 +152,9 @@ def _document(commit: Snapshot) -> Mapping[str, Any]:
 
 def _check_edits(gate: Gate, timeline: Timeline, table: TableName) -> Iterator[int]:
     """The commits that made or dropped a check over the table, and whose stamps don't say so."""
-    namespace = None
+    namespace = cache(gate.namespace)
     for sql, begin, end in gate.database.metadata.view_versions(CHECKS_SCHEMA):
         made = timeline.commits.get(begin)
         ids = ([made.id] if made and not made.stamp else []) + ([] if end is None else [end])
-        if ids and namespace is None:
-            with gate.database.session() as session:
-                base = session.begin()
-                namespace = read_namespace(session, base, list_tables(session), gate.shelf.memo)
-        if ids and namespace and table in read_check(sql, namespace).tables:
+        if ids and table in read_check(sql, namespace()).tables:
             yield from ids

@@ -20,27 +20,13 @@ class Column:
     """The default as SQL."""
 
 
-def list_tables(session: Session) -> set[TableName]:
+def list_tables(session: Session, kind: str = "table") -> dict[TableName, int]:
+    """Or the views. Each has a number that changes when its definition does."""
     rows = session.execute(
-        "SELECT schema_name, table_name FROM duckdb_tables() "
+        f"SELECT schema_name, {kind}_name, {kind}_oid FROM duckdb_{kind}s() "
         f"WHERE database_name = {literal(session.alias)}"
     )
-    return {TableName(*row) for row in rows}
-
-
-def definitions(session: Session) -> tuple[dict[TableName, int], dict[TableName, int]]:
-    """The tables and the views, each with a number that changes when its definition does."""
-    tables, views = (
-        {
-            TableName(schema, name): version
-            for schema, name, version in session.execute(
-                f"SELECT schema_name, {kind}_name, {kind}_oid FROM duckdb_{kind}s() "
-                f"WHERE database_name = {literal(session.alias)}"
-            )
-        }
-        for kind in ("table", "view")
-    )
-    return tables, views
+    return {TableName(schema, name): version for schema, name, version in rows}
 
 
 def describe(session: Session, relation: str) -> tuple[Column, ...]:

@@ -76,14 +76,14 @@ class Evaluator:
             why := side_effects.why_writing(str(entry.sql), self._namespace)
         ):
             result = replace(result, status="errored", note=f"It was not run, because it {why}")
-        elif isinstance(entry.kind, EvaluatedKind):
-            result = self._evaluated(result, entry.kind)
         else:
             try:
                 with (
                     self._scans.guarding(entry),
                     _time_limit(self._session, self._options.check_timeout),
                 ):
+                    if isinstance(entry.kind, EvaluatedKind):
+                        return judge(self._evaluated(result, entry.kind), policy, terms)
                     return self._of_view(result, entry, terms, set_aside)
             except (duckdb.Error, TimeoutError) as error:
                 result = replace(result, status="errored", note=self._setback(entry, error))

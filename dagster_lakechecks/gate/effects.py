@@ -81,8 +81,8 @@ class Summary:
     options: CommitOptions
     base: int
     book: Rulebook
-    table_ids: Mapping[TableName, int]
-    """Of the committed tables, by their present names."""
+    present_ids: Mapping[TableName, int]
+    """The book's `table_ids`, by the names that the tables have now."""
     seconds: float
     log: tuple[Written, ...] = ()
     current: tuple[Written, ...] = ()
@@ -104,19 +104,19 @@ class Summary:
                     current=(*self.current, effect),
                 )
             case Gone(old, new):
-                ids = dict(self.table_ids)
+                ids = dict(self.present_ids)
                 if new and old in ids:
                     ids[new] = ids.pop(old)
                 moved = (w.under(new) if new and w.table == old else w for w in self.current)
                 current = tuple(w for w in moved if w.table != old)
-                return replace(self, table_ids=ids, current=current)
+                return replace(self, present_ids=ids, current=current)
             case NewBook():
                 return replace(
                     self,
                     book=effect.book,
                     edited=self.edited | effect.edited,
                     rules_changed=self.rules_changed or effect.stored,
-                    unbound=effect.unbound,
+                    unbound=self.unbound + effect.unbound,
                     why_everything=self.why_everything or effect.why_everything,
                 )
             case Compacted(table):

@@ -29,12 +29,14 @@ from dagster_lakechecks.gate.steps.write import Write, claim_for, staged
 from dagster_lakechecks.model.errors import CommitConflict, LakeUnavailable
 from dagster_lakechecks.model.memo import Memo
 from dagster_lakechecks.model.names import TableLike, TableName
-from dagster_lakechecks.model.options import CommitOptions, GateOptions, WriteOptions, joined
+from dagster_lakechecks.model.options import CommitOptions, GateOptions, WriteOptions
 from dagster_lakechecks.model.result import Commit, Report
+from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
 from dagster_lakechecks.rulebook.editing import Declaration
-from dagster_lakechecks.rulebook.shelf import Shelf
+from dagster_lakechecks.rulebook.shelf import Shelf, read_namespace
+from dagster_lakechecks.sql.namespace import Namespace
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +69,8 @@ class Gate:
 
     @classmethod
     def open(cls, options: LakeOptions, standing: Iterable[Declaration] = ()) -> Gate:
-        database = Database(options, show_values=options.sample > 0)
+        config = LakeConfig(**{f.name: getattr(options, f.name) for f in fields(LakeConfig)})
+        database = Database(config, show_values=options.sample > 0)
         return cls(options, database, standing={each.table: each for each in standing})
 
     def __enter__(self) -> Self:
@@ -96,6 +99,11 @@ class Gate:
         with self.database.session() as session:
             return self.shelf.book(session, session.begin())
 
+    def namespace(self) -> Namespace:
+        """What names mean now. Unlike the rulebook, it needs no data file."""
+        with self.database.session() as session:
+            return read_namespace(session, session.begin(), self.shelf.memo)
+
     def has_table(self, table: TableName) -> bool:
         with self.database.translating_errors(f"find {table}"), self.database.session() as session:
             return table in list_tables(session)
@@ -120,17 +128,22 @@ class Gate:
                 entries = with_severities(select(book), self.options.severities)
                 if unless_clean_at is not None:
                     count = Chain.at(self.database, unless_clean_at).earlier_count
-                    entries = [e for e in entries if count(e) or Scans(session).why_unrepeatable(e)]
+                    may_move = Scans(session).why_unrepeatable
+                    entries = [entry for entry in entries if count(entry) != 0 or may_move(entry)]
                 results = tuple(evaluator.result(entry, terms) for entry in entries)
                 return Report(results, snapshot, time.perf_counter() - started)
 
     def write_step(self, table: TableLike, source: object, given: Mapping[str, Any]) -> Write:
         name, options = self.name(table), WriteOptions.parse(given)
-        if standing := self.standing.get(name):
-            origin = standing.origin if options.checks is None else options.origin
-            checks = joined(standing.rules, options.checks or ())
-            options = replace(options, checks=checks, origin=origin)
+        if name in self.standing:
+            origin = self.standing[name].origin if options.checks is None else options.origin
+            options = replace(options, checks=self.rules(name, options.checks or ()), origin=origin)
         return Write(name, source, options)
+
+    def rules(self, table: TableName, own: Sequence[Rule]) -> tuple[Rule, ...]:
+        """Those that stand for a table, and then a write's own."""
+        standing = self.standing[table].rules if table in self.standing else ()
+        return (*standing, *(rule for rule in own if rule not in standing))
 
     def load(self, writes: Sequence[Write], options: CommitOptions) -> Commit:
         """Stage the sources without the lock, and commit them together."""
@@ -154,8 +167,7 @@ class Gate:
         plan_claim: Callable[[], Claim | None] = lambda: None,
     ) -> Commit:
         """Commit steps that are known beforehand, and so can be tried again after a conflict."""
-
-        @tenacity.retry(
+        retrying = tenacity.Retrying(  # as a decorator it would keep the sources in a cycle
             retry=tenacity.retry_if_exception_type(CommitConflict),
             stop=tenacity.stop_after_attempt(MAX_ATTEMPTS),
             wait=tenacity.wait_random_exponential(multiplier=0.02, max=2),
@@ -163,6 +175,7 @@ class Gate:
                 "Another client committed first; trying to %s again", purpose
             ),
         )
+
         def commit() -> Commit:
             with open_passage(self, options, purpose, plan_claim()) as passage:
                 for step in steps:
@@ -170,7 +183,7 @@ class Gate:
                 return passage.finish()
 
         try:
-            return commit()
+            return retrying(commit)
         except tenacity.RetryError:
             raise CommitConflict(
                 f"Could not {purpose}: {MAX_ATTEMPTS} times in a row, a client outside the gate "

@@ -97,7 +97,7 @@ class Passage:
 
     def _commit(self, report: Report) -> Commit:
         summary, options, database = self.summary, self._options, self._database
-        writes, ids = self._described_writes(), summary.table_ids
+        writes, ids = self._described_writes(), summary.present_ids
         if options.dry_run:
             return Commit(summary.base, report, False, writes, dry_run=True)
         revealing = {entry.name for entry in summary.book if entry.kind.shows_value}
@@ -147,7 +147,7 @@ class Passage:
         return frozenset(table for reading in readings for table in reading.tables)
 
     def _described_writes(self) -> tuple[TableWrite, ...]:
-        writes, ids = self.summary.writes, self.summary.table_ids
+        writes, ids = self.summary.writes, self.summary.present_ids
         tables = {write.table for write in writes} & self.summary.book.namespace.tables
         digests = {t: table_digest(self._session, t) for t in tables if self._gate.options.digest}
         return tuple(

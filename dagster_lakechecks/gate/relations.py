@@ -10,7 +10,6 @@ from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
-from dagster_lakechecks.rulebook.shelf import read_namespace
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.namespace import Namespace
 
@@ -24,9 +23,7 @@ _REMEDY = (
 
 
 def query(gate: Gate, sql: str, parameters: Parameters) -> DuckDBPyRelation:
-    with gate.database.session() as session:
-        namespace = read_namespace(session, session.begin(), (), gate.shelf.memo)
-    require_query(sql, namespace, "Lake.sql")
+    require_query(sql, namespace := gate.namespace(), "Lake.sql")
     connection = gate.database.user_connection()
     return for_reading(connection, connection.sql(sql, params=parameters), namespace)
 

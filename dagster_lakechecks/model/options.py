@@ -107,10 +107,6 @@ def as_rules(checks: Any) -> tuple[Rule, ...]:
     return tuple(rule if isinstance(rule, Rule) else Rule.from_json(rule) for rule in listed)
 
 
-def joined(rules: Sequence[Rule], more: Sequence[Rule]) -> tuple[Rule, ...]:
-    return (*rules, *(rule for rule in more if rule not in rules))
-
-
 @typed
 @dataclass(frozen=True)
 class CommitOptions:

@@ -12,7 +12,7 @@ from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import as_names, did_you_mean
-from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY
+from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, name_in_lake
 from dagster_lakechecks.orchestration.resource import LakeResource
 from dagster_lakechecks.orchestration.tables import plain
 from dagster_lakechecks.rules.kinds._kind import KINDS
@@ -37,17 +37,16 @@ def build_checks_job(
         if kind not in KINDS:
             hint = did_you_mean(kind, KINDS) or f" Use one of {', '.join(sorted(KINDS))}."
             raise ConfigError(f"There is no kind of rule {kind!r}.{hint}")
-    views = {spec.key: spec.metadata for spec in _specs(checks)}
-    wanted = set(map(fold, names))
+    specs, wanted = _specs(checks), set(map(fold, names))
     keys = [
-        key
-        for key, metadata in views.items()
+        spec.key
+        for spec in specs
         if not (kinds or names)
-        or plain(metadata, "kind") in kinds
-        or fold(plain(metadata, VIEW_KEY)) in wanted
+        or plain(spec.metadata, "kind") in kinds
+        or fold(name_in_lake(spec)) in wanted
     ]
     # A name is not an error, since another client may drop its view at any time.
-    if missing := wanted - {fold(plain(metadata, VIEW_KEY)) for metadata in views.values()}:
+    if missing := wanted - {fold(name_in_lake(spec)) for spec in specs}:
         dg.get_dagster_logger().warning(
             f"The job {name} names checks that the lake lacks: {', '.join(sorted(missing))}."
         )

@@ -14,7 +14,7 @@ from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.selection import Slice
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.model.options import WriteArguments, WriteOptions, as_rules, joined
+from dagster_lakechecks.model.options import WriteArguments, WriteOptions, as_rules
 from dagster_lakechecks.model.result import Report, to_json
 from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.model.typed import typed
@@ -148,10 +148,7 @@ class AssetTable:
         return Declaration(self.name, rules, f"dagster:{owner}:{'.'.join(self.name.folded)}")
 
     def with_rules(self, gate: Gate) -> AssetTable:
-        """With those that stand for its table in a component's YAML."""
-        if (standing := gate.standing.get(self.name)) is None:
-            return self
-        rules = joined(standing.rules, self.declaration.rules)
+        rules = gate.rules(self.name, self.declaration.rules)
         return replace(self, options={**self.options, "checks": rules})
 
     @property

@@ -57,7 +57,7 @@ def reread(session: Session, snapshot_id: int, book: Rulebook) -> Rulebook:
 
 
 def read_namespace(
-    session: Session, snapshot_id: int, tables: Iterable[TableName], memo: Memo
+    session: Session, snapshot_id: int, memo: Memo, tables: Iterable[TableName] | None = None
 ) -> Namespace:
     rows = session.execute(
         "SELECT schema_name, view_name, sql, comment FROM duckdb_views() "
@@ -68,11 +68,12 @@ def read_namespace(
         (name, sql if is_table else f"SELECT {sql}")
         for name, sql, is_table in session.database.metadata.macros(snapshot_id)
     )
+    tables = list_tables(session) if tables is None else tables
     return Namespace(session.alias, frozenset(tables), views, macros, memo)
 
 
 def _read(session: Session, snapshot_id: int, tables: Iterable[TableName], memo: Memo) -> Rulebook:
-    namespace = read_namespace(session, snapshot_id, tables, memo)
+    namespace = read_namespace(session, snapshot_id, memo, tables)
     syntax.parse_ahead(view.sql for view in namespace.views.values())
     records = read_records(session, memo) if RULES_TABLE in namespace.tables else {}
     return Rulebook(namespace, records=records).in_namespace(namespace)

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import pandas as pd
 import pytest
 
@@ -212,3 +215,15 @@ def test_a_file_that_cannot_be_read_is_an_outage_and_no_verdict(lake, tmp_path):
     file.unlink()
     with pytest.raises(LakeUnavailable, match=file.name):
         lake.write("t", table(x=[2]), mode="append")
+
+
+def test_a_load_lets_go_of_its_source_without_the_garbage_collector(lake):
+    source = table(x=[1])
+    held = weakref.ref(source)
+    gc.disable()
+    try:
+        lake.write("t", source)
+        del source
+        assert held() is None
+    finally:
+        gc.enable()

@@ -24,6 +24,7 @@ from dagster_lakechecks.catalog import attach
 from dagster_lakechecks.orchestration import resource
 from dagster_lakechecks.rulebook import shelf
 from tests.orchestration.runs import Run
+from tests.support import table
 
 
 @dg.asset(metadata=lake_table(checks=[rules.unique("n", name="once")]))
@@ -62,6 +63,22 @@ def test_a_run_opens_the_lake_once_and_relations_outlive_their_blocks(project, m
         project.definitions([numbers])
 
 
+def test_relations_of_one_lake_can_be_joined_whatever_their_gates_options(lake, lake_options):
+    @dg.asset
+    def joined(a: duckdb.DuckDBPyRelation, b: duckdb.DuckDBPyRelation):
+        return a.set_alias("a").join(b.set_alias("b"), "x").to_arrow_table()
+
+    for name in "ab":
+        lake.write(name, table(x=[1]))
+    managers = {
+        key: LakeIOManager(lake=LakeResource(**lake_options, sample=sample))
+        for key, sample in {"io_manager": 1, "other": 2}.items()
+    }
+    inputs = [dg.AssetSpec("a"), dg.AssetSpec("b").with_io_manager_key("other")]
+    assert dg.materialize([*inputs, joined], resources=managers).success
+    assert lake.sql("FROM joined").fetchall() == [(1,)]
+
+
 def test_the_steps_of_a_run_share_one_rulebook(project, monkeypatch):
     assert project.run(numbers, doubled, tripled).success
     read, read_namespace = [], shelf.read_namespace
@@ -74,7 +91,7 @@ def test_it_is_a_duckdb_resource_with_every_option_of_lake():
     lake = LakeResource(path="lake")
     assert isinstance(lake, DuckDBResource)
     defaults = {n: p.default for n, p in inspect.signature(Lake).parameters.items()}
-    given = resource._lake_options(lake)
+    given = resource.lake_options(lake)
     assert given.keys() == defaults.keys()
     assert {n for n in given if (given[n] or None) != (defaults[n] or None)} == {"path"}
 
@@ -130,12 +147,12 @@ def test_no_credential_reaches_what_dagster_stores_and_shows(monkeypatch):
     ]
     assert "hush" not in dg.serialize_value(stored) + repr([resources, seen])
     for typed_, text_ in ([typed, text], seen):
-        options = resource._lake_options(typed_)
+        options = resource.lake_options(typed_)
         assert options["catalog"] == Postgres(
             host="db", database="d", user="u", password="hush-1", port=5433, schema="s"
         )
         assert options["s3"] == S3(key_id="hush-2", secret="hush-3")
-        assert resource._lake_options(text_)["catalog"] == "postgres:password=hush-4"
+        assert resource.lake_options(text_)["catalog"] == "postgres:password=hush-4"
 
 
 def file_catalog_job():

@@ -8,7 +8,7 @@ from duckdb import StatementType
 
 from dagster_lakechecks import writing
 from dagster_lakechecks.catalog.database import Parameters, Session
-from dagster_lakechecks.catalog.tables import definitions, describe, ensure_schema
+from dagster_lakechecks.catalog.tables import describe, ensure_schema, list_tables
 from dagster_lakechecks.checking.change import TableChange
 from dagster_lakechecks.gate.effects import Effect, Gone, NewBook, Summary, Written
 from dagster_lakechecks.model.errors import ConfigError, QueryFailed
@@ -114,11 +114,11 @@ class Statement:
         name = self._outline.name[:-1] if self._outline.kind == "column" else self._outline.name
         is_plain = alters and not self._parameters
         target = _resolve(session, book.namespace, name) if is_plain else None
-        tables, views = definitions(session)
+        tables, views = list_tables(session), list_tables(session, "view")
         if target:
             alterations.alter(session, target, self._sql)
         result = _NOTHING if target else self._execute(session)
-        tables_now, views_now = definitions(session)
+        tables_now, views_now = list_tables(session), list_tables(session, "view")
         before, now = tables | views, tables_now | views_now
         changed = [name for name, version in now.items() if before.get(name) != version]
         if alters and changed and not target:

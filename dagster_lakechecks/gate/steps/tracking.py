@@ -27,7 +27,7 @@ def change_with(
         removed = _removed(session, prepared) if by_load or prepared.created else None
         return TableChange(rows, removed, whole=True, why_full=why_full, n_rows=rows.count)
     if earlier is None:
-        n_rows = row_counts.count_rows(session.database, so_far.table_ids[prepared.table])
+        n_rows = row_counts.count_rows(session.database, so_far.present_ids[prepared.table])
         n_rows += rows.count - (removed := _removed(session, prepared)).count
         return TableChange(rows, removed, False, why_full, n_rows, is_pending=not hides_pending)
     if earlier.removed is None or why_full or hides_pending:

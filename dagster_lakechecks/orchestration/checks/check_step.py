@@ -67,9 +67,7 @@ class _Step:
         target = dagster_internals.target(record) if record else None
         verdict = self._verdict(made[-1]) if made else None
         judged = {fold(result.name): result for result in verdict or ()}
-        unjudged = [
-            name_in_lake(spec) for spec in self.specs if fold(name_in_lake(spec)) not in judged
-        ]
+        unjudged = [name for name in map(name_in_lake, self.specs) if fold(name) not in judged]
         fresh = self._afresh(unjudged, partition) if unjudged else Report()
         found = {fold(result.name): result for result in fresh}
         for spec in self.specs:

@@ -16,7 +16,7 @@ from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.factory import Asset, asset_tables, build_from_stored
 from dagster_lakechecks.orchestration.checks.listing import checks_in_force
-from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY
+from dagster_lakechecks.orchestration.checks.naming import name_in_lake
 from dagster_lakechecks.orchestration.component import attributes, declaring
 from dagster_lakechecks.orchestration.component.attributes import (
     ScheduleModel,
@@ -35,7 +35,7 @@ from dagster_lakechecks.orchestration.jobs import (
 )
 from dagster_lakechecks.orchestration.resource import LakeResource, default_schema
 from dagster_lakechecks.orchestration.sensor.commit_sensor import build_commit_sensor
-from dagster_lakechecks.orchestration.tables import AssetTable, plain
+from dagster_lakechecks.orchestration.tables import AssetTable
 from dagster_lakechecks.writing.schema import UNTYPED_COMMENT
 
 _EXACT_TYPES = {
@@ -206,7 +206,7 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
         inventory: Inventory,
     ) -> None:
         """It is no error, since another client may drop its view at any time."""
-        shown = (plain(spec.metadata, VIEW_KEY) for check in checks for spec in check.check_specs)
+        shown = (name_in_lake(spec) for check in checks for spec in check.check_specs)
         known = {fold(name) for name in (*shown, *(check.name for check in inventory.checks))}
         for name in self.severities:
             if fold(name) not in known:

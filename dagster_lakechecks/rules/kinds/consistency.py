@@ -110,7 +110,7 @@ class Relationships(RowKind, made_by=relationships, dimension="consistency"):
 
     @property
     def gates(self) -> tuple[TableName, ...] | None:
-        return None if self.spec["guard_parent"] else (self.table,)
+        return None if self.spec.get("guard_parent", True) else (self.table,)
 
     def broken(self) -> str:
         return self.broken_among(self.source(self.parent))

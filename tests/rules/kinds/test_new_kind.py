@@ -53,6 +53,8 @@ def test_a_kind_with_no_view_judges_the_table_in_a_load_and_outside_one(lake, ne
         1,
     )
     assert lake.verify().problems == ()
+    with pytest.raises(ChecksFailed, match=r"t__light.*errored"):
+        lake.write("t", table(m=[1]), on_schema_change="follow")
 
 
 def test_a_kind_that_is_not_known_is_never_taken_for_another(lake, lake_options, new_kinds):
