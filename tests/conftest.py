@@ -1,7 +1,6 @@
 import os
 from contextlib import ExitStack
 
-import duckdb
 import pyarrow.csv
 import pytest
 
@@ -12,19 +11,7 @@ from tests.support import MTCARS
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
 servers.forget_ambient_credentials()
 
-
-@pytest.fixture(scope="session", autouse=True)
-def _skip_signature_checks():
-    """They take 0.6 s for each lake that is opened. Tests that start a process still make them."""
-    connect = duckdb.connect
-
-    def trusting(*arguments, config=None, **named):
-        config = {"allow_unsigned_extensions": True, **(config or {})}
-        return connect(*arguments, config=config, **named)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(duckdb, "connect", trusting)
-        yield
+pytest_plugins = ["tests.thrift"]
 
 
 def pytest_configure(config):
@@ -36,6 +23,13 @@ def pytest_generate_tests(metafunc):
         "every_catalog"
     ):
         metafunc.parametrize("backend", ["sqlite", "postgres"])
+
+
+def pytest_itemcollected(item):
+    """A test that needs a server is in the slow tier."""
+    backend = item.callspec.params.get("backend", "") if hasattr(item, "callspec") else ""
+    if "postgres" in backend or {"postgres_server", "s3_server"} & set(item.fixturenames):
+        item.add_marker("e2e")
 
 
 @pytest.hookimpl(wrapper=True)

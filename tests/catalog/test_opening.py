@@ -146,6 +146,16 @@ def test_a_missing_extension_names_its_wheel(tmp_path, monkeypatch):
         Lake(path=tmp_path / "lake", settings=empty)
 
 
+@pytest.mark.usefixtures("stock_duckdb")
+def test_a_load_passes_with_the_signatures_of_the_extensions_checked(lake):
+    assert rows(lake, "SELECT current_setting('allow_unsigned_extensions')") == [(False,)]
+    loaded = rows(lake, "SELECT extension_name FROM duckdb_extensions() WHERE loaded")
+    assert {("ducklake",), ("sqlite_scanner",)} <= set(loaded)
+    lake.write("t", table(id=[1]))
+    assert rows(lake, "FROM t") == [(1,)]
+
+
+@pytest.mark.usefixtures("stock_duckdb")
 def test_settings_and_attach_options_pass_through(tmp_path):
     with Lake(path=tmp_path, settings={"threads": 1}, attach_options={"ENCRYPTED": False}) as lake:
         assert rows(lake, "SELECT current_setting('threads')") == [(1,)]

@@ -53,6 +53,7 @@ def test_a_lake_refuses_wrong_values_that_are_empty_or_look_like_numbers(lake, t
     refuses(lambda **option: lake.retry_quarantined("t", **option), [{"fix": []}, {"where": 0}])
 
 
+@pytest.mark.usefixtures("stock_duckdb")
 def test_a_lake_keeps_the_settings_that_it_was_opened_with(lake_options):
     settings = {"threads": 1}
     with lc.Lake(**lake_options, settings=settings) as lake:
