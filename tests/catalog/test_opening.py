@@ -175,6 +175,7 @@ def test_a_change_of_directory_moves_neither_the_lake_nor_its_lock(tmp_path, mon
     assert not any((tmp_path / "elsewhere").iterdir())
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("backend", ["sqlite", "duckdb", "postgres"])
 def test_processes_that_race_to_create_a_lake_all_load(lake_options):
     code = "wait(); Lake(**options).write('t', table(id=[1]), mode='append')"
@@ -199,6 +200,7 @@ def test_the_lakes_of_one_process_share_a_duckdb_file(lake_options):
             Lake(**lake_options, alias="other")
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("backend", ["duckdb"])
 def test_a_duckdb_file_is_waited_for_and_free_once_closed(lake_options):
     code = """

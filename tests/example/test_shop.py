@@ -10,6 +10,8 @@ from example_defs.shop.assets import DATA
 from tests.orchestration.runs import Run
 from tests.support import outside, rows
 
+pytestmark = pytest.mark.e2e
+
 CLEAN = (DATA / "payments.csv").read_bytes()
 TYPOS = (DATA / "payments_with_typos.csv").read_bytes()
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

@@ -136,6 +136,7 @@ def test_the_latest_row_of_a_key_keeps_its_values_where_its_order_is_null(lake):
     assert rows(lake, "FROM latest ORDER BY id") == [(1, "2024-01-02", 2), (2, "?", 3)]
 
 
+@pytest.mark.e2e
 def test_an_outer_join_on_two_inequalities_does_not_end_the_process(tmp_path):
     script = """
 import sys, pyarrow as pa

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import dagster as dg
+import pytest
 
 from dagster_lakechecks import Lake
 from tests.orchestration.runs import Run
@@ -22,6 +23,7 @@ def flagged_load():
     return defs.resolve_job_def("flagged_load")
 
 
+@pytest.mark.e2e
 def test_the_example_runs_as_a_demo_and_under_the_multiprocess_executor(tmp_path, monkeypatch):
     monkeypatch.setenv("LAKECHECKS_PATH", str(tmp_path))
     root = Path(__file__).parents[2]

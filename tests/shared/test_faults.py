@@ -19,6 +19,7 @@ def assert_unchanged_and_usable(shop):
     assert shop.write("customers", table(id=[3]), mode="append").snapshot_id == latest + 1
 
 
+@pytest.mark.e2e
 @pytest.mark.every_catalog
 def test_a_killed_holder_frees_the_lock_and_leaves_nothing(shop, lake_options):
     code = """
@@ -32,6 +33,7 @@ def test_a_killed_holder_frees_the_lock_and_leaves_nothing(shop, lake_options):
     assert_unchanged_and_usable(shop)
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize(
     ("sent", "raised"), [(signal.SIGINT, "KeyboardInterrupt"), (signal.SIGTERM, "SystemExit")]
 )
@@ -71,6 +73,7 @@ def test_a_check_past_its_time_limit_rejects_the_load(shop, lake_options):
     assert_unchanged_and_usable(shop)
 
 
+@pytest.mark.e2e
 def test_a_full_disk_writes_nothing(shop, lake_options):
     # The first load's data file does not fit. The second's does, and its commit does not.
     code = """
