@@ -6,9 +6,12 @@ export DAGSTER_DISABLE_TELEMETRY := 1
 
 .PHONY: test e2e lint demo dev
 
-$(ENV): pyproject.toml constraints.txt
+$(ENV): PACKAGES := ".[dev]"
+$(ENV)-demo: PACKAGES := .
+$(ENV)-ui: PACKAGES := . dagster-webserver
+$(ENV) $(ENV)-demo $(ENV)-ui: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable $(PACKAGES)
 	touch $@
 
 test: $(ENV)
@@ -23,10 +26,10 @@ lint: $(ENV)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-demo: $(ENV)
+demo: $(ENV)-demo
 	$(BIN)/python -m example_defs.demo
 
-dev: $(ENV)
+dev: $(ENV)-ui
 	mkdir -p .demo/dagster .demo/inbox
 	cp example_defs/dagster.yaml .demo/dagster/
 	DAGSTER_HOME="$(CURDIR)/.demo/dagster" $(BIN)/dagster dev -m example_defs.definitions
