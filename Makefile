@@ -3,6 +3,8 @@ BIN := .venv/bin
 ENV := .venv/.installed
 
 export DAGSTER_DISABLE_TELEMETRY := 1
+# Without cached bytecode, each process of the tests compiles the package and the tests again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: test e2e lint demo dev
 
@@ -18,7 +20,7 @@ test: $(ENV)
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 e2e: $(ENV)
-	$(BIN)/pytest -q -m e2e
+	$(BIN)/pytest -q -n 2 --dist loadfile -m e2e
 
 lint: $(ENV)
 	$(BIN)/ruff check .
