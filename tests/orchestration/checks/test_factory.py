@@ -74,7 +74,7 @@ def test_each_view_has_one_home_and_its_own_name(project):
     with pytest.warns(UserWarning, match=r"homeless \(on c\)") as warned:
         run = project.execute_checks(dg.AssetSpec("a"))
     (place,) = (Path(w.filename) for w in warned if "homeless" in str(w.message))
-    assert place.parent == Path(__file__).parent  # the caller's line, and none of the library's
+    assert place.parent == Path(__file__).parents[1]  # the caller, runs.py, and not the library
     assert list(run.passed.values()) == [True] * 5
     assert {"a_b", "gr__e", "stray"} < run.passed.keys()
     assert run.checks["a_b"].severity.value == "WARN"
