@@ -21,6 +21,7 @@ def commit_outside(lake, sql, extra_info, author="R user"):
     return latest_snapshot(lake)
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("backend", ["sqlite", "duckdb", "postgres+s3"])
 def test_the_audit_of_the_cars_story(lake, cars):
     at = tell_cars_story(lake, cars)

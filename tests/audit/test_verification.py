@@ -23,6 +23,7 @@ def hide_the_failure(document):
     document["lakechecks"]["status"] = "passed"
 
 
+@pytest.mark.e2e
 def test_a_rewritten_stamp_is_found(lake, lake_options, cars):
     at = tell_cars_story(lake, cars)
 
@@ -97,6 +98,7 @@ def test_a_nan_that_the_files_statistics_miss_is_counted(lake):
     assert [(finding.verdict, finding.counted) for finding in lake.verify()] == [("verified", 1)]
 
 
+@pytest.mark.e2e
 def test_a_swapped_or_lost_file_is_found_though_the_caches_are_warm(lake_options):
     with Lake(**lake_options, digest=True) as lake:
         at = lake.write("t", table(a=[1, 2, 3]), checks=[rules.expression("small", "a < 5")])
@@ -176,6 +178,7 @@ def test_the_digest_ignores_order_and_counts_repeats_types_and_nulls(lake_option
         assert len(set(different)) == len(different)
 
 
+@pytest.mark.e2e
 def test_honest_commits_of_every_kind_verify_before_and_after_compaction(lake_options):
     def batch(*ids, **more):
         n = len(ids)

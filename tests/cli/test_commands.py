@@ -25,6 +25,7 @@ def command(capsys, monkeypatch, lake_options):
     return run
 
 
+@pytest.mark.e2e
 def test_an_audit_of_the_cars_story(lake, cars, command, lake_options, monkeypatch):
     at = tell_cars_story(lake, cars)
     folder = lake_options["path"]

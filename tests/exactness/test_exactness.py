@@ -7,6 +7,7 @@ import os
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.internal.conjecture import providers
@@ -130,6 +131,7 @@ class Machine(RuleBasedStateMachine):
         self.compare(data)
 
 
+@pytest.mark.e2e
 def test_stamps_and_reads_agree_with_a_model(monkeypatch):
     # Hypothesis also draws literals of our source, so a seed would mean what was last imported.
     monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
@@ -146,6 +148,7 @@ def test_stamps_and_reads_agree_with_a_model(monkeypatch):
     run_state_machine_as_test(seeded, settings=search)
 
 
+@pytest.mark.e2e
 def test_each_shape_is_counted_in_parts_and_exactly(lake, lake_options):
     def orders(*ids, day=1):
         return [{"id": n, "customer": n % 7, "amount": n % 10, "day": day} for n in ids]

@@ -104,6 +104,7 @@ def check_names(definitions):
     return {key.name for key in definitions.resolve_asset_graph().asset_check_keys}
 
 
+@pytest.mark.e2e
 def test_rules_in_yaml_gate_each_way_in_which_an_asset_writes(folder, monkeypatch):
     (folder.defs / "assets.py").write_text(ASSETS)
     tables = ["returned", "together", "written", "transacted"]
