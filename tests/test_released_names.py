@@ -89,8 +89,8 @@ def parameters(function):
         if p.kind is not p.VAR_KEYWORD:
             name = "_" if p.kind is p.POSITIONAL_ONLY else p.name
             words.append(name + "!" * (p.default is p.empty))
-        elif "Unpack" in str(p.annotation):
-            (keys,) = typing.get_args(typing.get_type_hints(function)[p.name])
+        elif typing.get_origin(hint := typing.get_type_hints(function)[p.name]) is typing.Unpack:
+            (keys,) = typing.get_args(hint)
             refused = ("partition", "origin") if function is lc.lake_table else ()
             words += [key for key in keys.__annotations__ if key not in refused]
         else:
