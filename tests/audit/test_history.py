@@ -94,6 +94,7 @@ def test_a_history_follows_a_rename_and_shows_who_dropped_a_check_or_the_table(l
         lake.history("othr")
 
 
+@pytest.mark.e2e
 def test_a_rules_history_has_policies_nested_views_and_outside_edits(lake):
     lake.write("t", table(a=[1]))
     outside(lake, "CREATE VIEW v AS FROM t")

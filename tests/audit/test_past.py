@@ -64,6 +64,7 @@ def test_the_onset_is_that_of_the_present_run_of_failures(lake, lake_options):
     assert began(lake, "positive") == (ungated + 1, False)
 
 
+@pytest.mark.e2e
 def test_a_failure_can_begin_with_a_rule_a_parent_or_a_dropped_column(lake):
     created = lake.write("t", table(a=[1, 50], b=[1, 1])).snapshot_id
     lake.write("parent", table(a=[1, 50, 500]))

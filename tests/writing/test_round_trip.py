@@ -8,6 +8,7 @@ from decimal import Decimal
 from uuid import UUID
 
 import pyarrow as pa
+import pytest
 
 from dagster_lakechecks.model.errors import InvalidData
 
@@ -165,6 +166,7 @@ def same_number(given, kept):
     return given == kept
 
 
+@pytest.mark.e2e
 def test_values_for_a_column_of_another_type_read_back_equal_or_are_refused(lake):
     rng, refusals = random.Random(SEED), []
     numbers = ["BOOLEAN", "TINYINT", "UBIGINT", "BIGINT", "FLOAT", "DOUBLE", "DECIMAL(38,18)"]

@@ -1,5 +1,6 @@
 import dagster as dg
 import pyarrow as pa
+import pytest
 
 from dagster_lakechecks import lake_table, rules
 from tests.orchestration.ticks import Daemon
@@ -9,6 +10,7 @@ WHEN_CHECKED = (
 )
 
 
+@pytest.mark.e2e
 def test_downstream_is_requested_only_for_data_that_passed_its_blocking_checks(project):
     batch = []
     declared = [

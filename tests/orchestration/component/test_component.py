@@ -130,6 +130,7 @@ def test_rules_in_yaml_gate_each_way_in_which_an_asset_writes(folder, monkeypatc
     assert folder.run(definitions, tables).materialized == set(tables)
 
 
+@pytest.mark.e2e
 def test_a_whole_lake_is_listed_and_a_view_dropped_after_pinning_fails_no_run(folder):
     with folder.lake() as lake:
         lake.write("orders", ids(1, 1), description="All orders")

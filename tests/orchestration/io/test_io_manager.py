@@ -265,6 +265,7 @@ def test_ops_and_hand_built_contexts_have_tables_too(project):
     assert loaded.to_pydict() == {"n": [2]}
 
 
+@pytest.mark.e2e
 def test_the_assets_of_dagster_duckdb_give_equal_tables(project, tmp_path):
     days = dg.DailyPartitionsDefinition("2024-01-01", end_date="2024-01-04")
 

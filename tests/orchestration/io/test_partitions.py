@@ -32,6 +32,7 @@ def orders_asset(rows, partitions=DAYS, partition_expr="day", **options):
     return orders
 
 
+@pytest.mark.e2e
 def test_a_load_replaces_its_own_day_whole_or_not_at_all(project):
     def ids():
         return [id_ for (id_,) in project.rows("SELECT id FROM orders ORDER BY id")]

@@ -194,6 +194,7 @@ def test_the_oracle_knows_every_rule_that_has_a_view():
     assert kinds == set(rules.__all__) - LOAD_KINDS
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("seed", range(2))
 def test_every_rule_counts_as_plain_python_does(lake, tmp_path, seed):
     generator, data = random.Random(seed), []

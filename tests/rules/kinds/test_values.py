@@ -54,6 +54,7 @@ def test_statistics_still_answer_a_range_over_whole_numbers(lake, lake_options):
     assert "EMPTY_RESULT" in ask(lake_options, "EXPLAIN FROM checks.t__n__accepted_range")[0][1]
 
 
+@pytest.mark.e2e
 def test_a_float_means_the_nearest_value_of_the_columns_type(lake):
     generator = random.Random(4)
     numbers = [0.1, 0.1 + 0.2, 1e-7, -1234567.89, 1e15, 1e22, 1.2345678901234567e-5]
