@@ -146,6 +146,16 @@ def test_a_missing_extension_names_its_wheel(tmp_path, monkeypatch):
         Lake(path=tmp_path / "lake", settings=empty)
 
 
+@pytest.mark.usefixtures("stock_duckdb")
+def test_a_load_passes_with_the_signatures_of_the_extensions_checked(lake):
+    assert rows(lake, "SELECT current_setting('allow_unsigned_extensions')") == [(False,)]
+    loaded = rows(lake, "SELECT extension_name FROM duckdb_extensions() WHERE loaded")
+    assert {("ducklake",), ("sqlite_scanner",)} <= set(loaded)
+    lake.write("t", table(id=[1]))
+    assert rows(lake, "FROM t") == [(1,)]
+
+
+@pytest.mark.usefixtures("stock_duckdb")
 def test_settings_and_attach_options_pass_through(tmp_path):
     with Lake(path=tmp_path, settings={"threads": 1}, attach_options={"ENCRYPTED": False}) as lake:
         assert rows(lake, "SELECT current_setting('threads')") == [(1,)]
@@ -165,6 +175,7 @@ def test_a_change_of_directory_moves_neither_the_lake_nor_its_lock(tmp_path, mon
     assert not any((tmp_path / "elsewhere").iterdir())
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("backend", ["sqlite", "duckdb", "postgres"])
 def test_processes_that_race_to_create_a_lake_all_load(lake_options):
     code = "wait(); Lake(**options).write('t', table(id=[1]), mode='append')"
@@ -189,6 +200,7 @@ def test_the_lakes_of_one_process_share_a_duckdb_file(lake_options):
             Lake(**lake_options, alias="other")
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("backend", ["duckdb"])
 def test_a_duckdb_file_is_waited_for_and_free_once_closed(lake_options):
     code = """

@@ -194,6 +194,7 @@ def test_the_oracle_knows_every_rule_that_has_a_view():
     assert kinds == {name for name in rules.__all__ if not KINDS[name].is_about_loads}
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("seed", range(2))
 def test_every_rule_counts_as_plain_python_does(lake, tmp_path, seed):
     generator, data = random.Random(seed), []
