@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 ENV := .venv/.installed
+NEXT := .tools/duckdb-2
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 # Without cached bytecode, each process of the tests compiles the package and the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test e2e lint demo dev
+.PHONY: test test-sql e2e lint demo dev
 
 $(ENV): PACKAGES := ".[dev]"
 $(ENV)-demo: PACKAGES := .
@@ -18,6 +19,16 @@ $(ENV) $(ENV)-demo $(ENV)-ui: pyproject.toml constraints.txt
 
 test: $(ENV)
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# DuckDB 2.0 has no DuckLake yet, so only sql/ runs there, and the package is not installed.
+$(NEXT)/.installed: Makefile constraints.txt
+	$(PYTHON) -m venv $(NEXT)
+	$(NEXT)/bin/python -m pip install --quiet --constraint constraints.txt pytest lazy-loader
+	$(NEXT)/bin/python -m pip install --quiet duckdb==2.0.1
+	touch $@
+
+test-sql: $(NEXT)/.installed
+	$(NEXT)/bin/pytest -q --noconftest tests/sql
 
 e2e: $(ENV)
 	$(BIN)/pytest -q -n 2 --dist loadfile -m e2e
