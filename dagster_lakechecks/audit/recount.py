@@ -108,7 +108,7 @@ class Recount:
             return said("damaged", f"It can't be counted again: {error}")
         if finding.counted != result.n_fail:
             counts = f"{result.n_fail:,} failing rows, and the view returns {finding.counted:,}"
-            if entry.reading.order_hazards[0]:
+            if entry.reading.order_hazards.changes_count:
                 return said("unverifiable", f"The stamp says {counts}, but row order can do that.")
             note = f"The stamp says {counts}.{other_engine}"
             return self._differs(finding, entry.reading.tables, note)

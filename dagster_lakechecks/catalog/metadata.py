@@ -1,7 +1,7 @@
-"""DuckLake's own tables, as they are committed now. Every query of them passes through here.
+"""DuckLake's own tables, as they are committed now. No other folder knows their names.
 
-What mends or takes back their rows has modules of its own in this folder. No other folder
-knows their names.
+A module here with one job on them, such as mending statistics or undoing a commit, keeps the
+SQL of that job.
 """
 
 from __future__ import annotations

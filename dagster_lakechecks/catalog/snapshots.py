@@ -11,8 +11,14 @@ from dagster_lakechecks.model.stamp import Stamp
 
 _CHANGE = re.compile(r'(\w+):((?:"(?:[^"]|"")*"|[^,"])*)')
 _NAME_PART = re.compile(r'"((?:[^"]|"")*)"')
-_CHANGES_ROWS = {"inserted_into_table", "deleted_from_table", "inlined_insert", "inlined_delete"}
-CHANGES_TABLE = {*_CHANGES_ROWS, "altered_table", "dropped_table"}
+CHANGES_TABLE = {
+    "inserted_into_table",
+    "deleted_from_table",
+    "inlined_insert",
+    "inlined_delete",
+    "altered_table",
+    "dropped_table",
+}
 _CHANGES_VIEW = {"created_view", "altered_view", "dropped_view"}
 _CREATES = {"created_table", "created_view"}
 _HARMLESS = {

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from typing import get_args
 
 from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.options import Mode
+from dagster_lakechecks.model.result import TableWrite
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class TableChange:
     def is_empty(self) -> bool:
         counts = [rows.count if rows else None for rows in (self.added, self.removed)]
         return counts == [0, 0] and not self.why_full
+
+
+def batch_size(write: TableWrite) -> int | None:
+    """None for a statement, and for rows from quarantine, which counted when their load came."""
+    return write.rows + write.rows_quarantined if write.mode in get_args(Mode) else None
 
 
 @dataclass(frozen=True)

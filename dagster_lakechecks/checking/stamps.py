@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, tee
-from typing import TypeVar, get_args
+from typing import TypeVar
 
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Changes, Snapshot
+from dagster_lakechecks.checking.change import batch_size
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.model.options import Mode
 from dagster_lakechecks.model.result import CheckResult
 from dagster_lakechecks.model.stamp import Stamp
 from dagster_lakechecks.rulebook.book import Entry
@@ -97,8 +97,9 @@ class Chain:
         """The rows that each gated load of a table brought, newest first."""
         for commit in filter(self._touching([table], {table}), self._back()):
             writes = commit.stamp.writes if commit.stamp else ()
-            if loads := [w for w in writes if w.table == table and w.mode in get_args(Mode)]:
-                yield sum(write.rows + write.rows_quarantined for write in loads)
+            sizes = (batch_size(write) for write in writes if write.table == table)
+            if loads := [size for size in sizes if size is not None]:
+                yield sum(loads)
 
     def _back(self) -> Iterator[Logged]:
         return copy.copy(self._commits)  # each copy of a tee starts anew, and none reads twice

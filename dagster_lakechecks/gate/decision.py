@@ -15,10 +15,10 @@ import duckdb
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.checking.evaluation import Evaluator, Setbacks, blank_result
 from dagster_lakechecks.checking.verdict import Terms, judge
-from dagster_lakechecks.gate.effects import Summary
+from dagster_lakechecks.gate.effects import NO_OPTIONS, Summary
 from dagster_lakechecks.model.errors import ChecksFailed
 from dagster_lakechecks.model.names import fold
-from dagster_lakechecks.model.options import GateOptions, WriteOptions
+from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.result import CheckResult, Report
 from dagster_lakechecks.rulebook.book import Entry, with_severities
 from dagster_lakechecks.sql.quoting import literal
@@ -103,7 +103,7 @@ def _terms(summary: Summary, entry: Entry, options: GateOptions) -> Terms:
     tables = [table for table in summary.loaded if entry.concerns({table})]
     each = [option for table in tables for option in summary.loaded[table]]
     if summary.why_everything or not each:
-        each.append(WriteOptions())
+        each.append(NO_OPTIONS)
     # Where the writes of one transaction differ, the sternest terms hold.
     overrides = {option.action or summary.options.action for option in each}
     return Terms(

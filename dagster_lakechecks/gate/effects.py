@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
-from typing import get_args
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.checking.change import Load, TableChange
+from dagster_lakechecks.checking.change import Load, TableChange, batch_size
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.model.options import CommitOptions, Mode, WriteOptions
+from dagster_lakechecks.model.options import CommitOptions, WriteOptions
 from dagster_lakechecks.model.result import TableWrite
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration
+
+NO_OPTIONS = WriteOptions()
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Written:
     """Since the transaction began. None where a write was left out."""
     write: TableWrite | None = None
     """None for the library's own tables, which a check may read too."""
-    options: WriteOptions = field(default_factory=WriteOptions)
+    options: WriteOptions = NO_OPTIONS
     set_aside: Mapping[str, str] = field(default_factory=dict)
     """By the name of a check, a SELECT of the rows that it has quarantined."""
     refusal: str | None = None
@@ -156,11 +157,9 @@ class Summary:
     def load(self) -> Load:
         batches: dict[TableName, tuple[int, date | None]] = {}
         for written in self.log:
-            # Rows from quarantine were counted when their load arrived.
-            if written.change and (write := written.write) and write.mode in get_args(Mode):
+            if written.change and written.write and (size := batch_size(written.write)) is not None:
                 n_rows, day = batches.get(written.table, (0, None))
-                n_rows += write.rows + write.rows_quarantined
-                batches[written.table] = n_rows, written.options.business_date or day
+                batches[written.table] = n_rows + size, written.options.business_date or day
         return Load(self.base, self.changes, batches, self.why_everything, is_write=True)
 
 

@@ -99,10 +99,10 @@ class Gate:
         with self.database.session() as session:
             return self.shelf.book(session, session.begin())
 
-    def namespace(self) -> Namespace:
-        """What names mean now. Unlike the rulebook, it needs no data file."""
+    def namespace(self, tables: Iterable[TableName] | None = None) -> Namespace:
+        """What names mean now, of all tables unless given. Unlike the book, it reads no file."""
         with self.database.session() as session:
-            return read_namespace(session, session.begin(), self.shelf.memo)
+            return read_namespace(session, session.begin(), self.shelf.memo, tables)
 
     def has_table(self, table: TableName) -> bool:
         with self.database.translating_errors(f"find {table}"), self.database.session() as session:

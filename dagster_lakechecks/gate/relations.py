@@ -23,7 +23,8 @@ _REMEDY = (
 
 
 def query(gate: Gate, sql: str, parameters: Parameters) -> DuckDBPyRelation:
-    require_query(sql, namespace := gate.namespace(), "Lake.sql")
+    namespace = gate.namespace(tables=())  # only a view or a macro can hide a write
+    require_query(sql, namespace, "Lake.sql")
     connection = gate.database.user_connection()
     return for_reading(connection, connection.sql(sql, params=parameters), namespace)
 

@@ -146,7 +146,10 @@ def _record_of(view: View, stored: Record | None, namespace: Namespace) -> Recor
     """The stored record, unless another client has changed the view since."""
     if stored and stored.unsupported:
         return stored
-    was = stored and stored.view_sql
-    if stored and was and namespace.memo.of(is_as_stored, view.sql, was, stored.fingerprint):
+    if (
+        stored
+        and stored.view_sql
+        and namespace.memo.of(is_as_stored, view.sql, stored.view_sql, stored.fingerprint)
+    ):
         return stored
     return Record(view.name.name, Kind.name, Policy())

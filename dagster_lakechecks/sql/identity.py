@@ -40,8 +40,9 @@ def is_same(first: str, second: str) -> bool:
 
 def is_as_stored(sql: str, stored_sql: str, stored_fingerprint: str | None) -> bool:
     """The stored text is parsed again, since another DuckDB may have made the fingerprint."""
-    known = (stored_fingerprint, own_fingerprint(stored_sql)) if sql != stored_sql else None
-    return known is None or own_fingerprint(sql) in known
+    if sql == stored_sql:
+        return True
+    return own_fingerprint(sql) in (stored_fingerprint, own_fingerprint(stored_sql))
 
 
 def _own_tree(sql: str) -> Any:

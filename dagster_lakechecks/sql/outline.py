@@ -40,9 +40,8 @@ class Token:
             return source[1:-1]  # a statement can hold too many to ask the parser for each
         with suppress(InvalidRule, KeyError):  # a string of bits or bytes spells no text
             node = syntax.parse_expression(self.source)
-            if (
-                spelled := constant(node) if self.is_string else node["column_names"][0]
-            ) is not None:
+            spelled = constant(node) if self.is_string else node["column_names"][0]
+            if spelled is not None:
                 return str(spelled)
         return source
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.limits import MAX_RULE_DEPTH, MAX_VIEW_NESTING
@@ -18,6 +18,12 @@ from dagster_lakechecks.sql.trees import ELSEWHERE, table_of
 
 _MAX_EXPANSIONS = 5000  # views that each name the next one twice would expand exponentially
 _CATALOG_SCHEMAS = ("information_schema", "pg_catalog")
+
+
+class OrderHazards(NamedTuple):
+    changes_count: bool
+    numbers_rows: bool
+    summed: list[Node]
 
 
 @dataclass(eq=False)
@@ -68,10 +74,9 @@ class Reading:
         return trees.named_columns(self.tree)
 
     @cached_property
-    def order_hazards(self) -> tuple[bool, bool, list[Node]]:
-        """Whether row order can change its count, whether it numbers rows, and what it sums."""
+    def order_hazards(self) -> OrderHazards:
         numbers = any(map(trees.is_row_number, syntax.walk(self.tree)))
-        return trees.depends_on_row_order(self.tree), numbers, trees.summed(self.tree)
+        return OrderHazards(trees.depends_on_row_order(self.tree), numbers, trees.summed(self.tree))
 
     def over(self, selects: Mapping[TableName, str]) -> str:
         """The query, reading other rows in place of some of its tables."""

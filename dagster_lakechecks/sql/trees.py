@@ -11,9 +11,19 @@ from dagster_lakechecks.sql.syntax import Node
 ELSEWHERE = "in_another_database"
 """A key that marks such a table reference in a tree."""
 
-_SHOW_A_ZEROS_SIGN = {
-    *["/", "//", "**", "^", "pow", "power", "atan2", "||", "concat", "format", "printf"]
-}
+_SHOW_A_ZEROS_SIGN = (
+    "/",
+    "//",
+    "**",
+    "^",
+    "pow",
+    "power",
+    "atan2",
+    "||",
+    "concat",
+    "format",
+    "printf",
+)
 _ORDERED_ANYHOW = ("rank", "rank_dense", "dense_rank", "count", "count_star", "min", "max")
 
 

@@ -53,8 +53,8 @@ def test_a_shape_and_whether_it_asks_only_for_repeats_or_for_no_match(sql, shape
 def test_what_makes_a_count_unsteady():
     assert reading("FROM t WHERE abs(random()) > k").volatile
     assert reading("FROM t WHERE d < current_date").special_columns == {"current_date"}
-    assert reading("FROM t LIMIT 10%").order_hazards[0]
-    assert len(reading("SELECT sum(v), sum(k) OVER () FROM t").order_hazards[2]) == 2
+    assert reading("FROM t LIMIT 10%").order_hazards.changes_count
+    assert len(reading("SELECT sum(v), sum(k) OVER () FROM t").order_hazards.summed) == 2
     assert trees.may_see_a_zeros_sign(reading("FROM t WHERE v::TEXT = '-0.0'").tree)
 
 

@@ -22,12 +22,12 @@ from dagster_lakechecks.orchestration.tables import AssetTable, Output, plain
 def failure(
     gate: Gate,
     step: dg.OpExecutionContext,
-    loads: Sequence[Output],
+    outputs: Sequence[Output],
     report: Report,
     rejection: str | None,
 ) -> dg.Failure:
     """Record the results, and give the error that ends the step. No `rejection` is a dry run."""
-    tables = [load.table.name for load in loads]
+    tables = [output.table.name for output in outputs]
     # Another asset's data is as good as it was, so its checks keep their colour.
     foreign = [r for r in report.failures if r.rejects and r.table not in tables]
     causes = ", ".join(f"{r.name} of {r.table}" if r.table else r.name for r in foreign)
@@ -35,8 +35,8 @@ def failure(
     context = f"This is about {what}, not the table: the lake is unchanged."
     if causes:
         context += f" The load would have broken {causes}."
-    for load in loads:
-        dagster_internals.log_evaluations(step, _evaluations(gate, step, load, report, context))
+    for output in outputs:
+        dagster_internals.log_evaluations(step, _evaluations(gate, step, output, report, context))
     description = rejection or (
         f"The dry run of {', '.join(map(str, tables))} would have been committed. It was rolled "
         f"back, and this step stops so that nothing downstream runs. Its checks: {report}"
@@ -47,9 +47,9 @@ def failure(
 
 
 def _evaluations(
-    gate: Gate, step: dg.OpExecutionContext, load: Output, report: Report, context: str
+    gate: Gate, step: dg.OpExecutionContext, output: Output, report: Report, context: str
 ) -> Iterator[Evaluation]:
-    table = load.table
+    table = output.table
     if table.key is None:
         return
     names = dagster_names([result.name for result in report if result.table == table.name])
@@ -59,7 +59,7 @@ def _evaluations(
             shown[fold(view)] = spec.name
     results = [result for result in report if fold(result.name) in shown]
     passed = [result.name for result in results if result.status == "passed"]
-    for key in (load.partition_keys or ()) if table.checks_by_partition else [None]:
+    for key in (output.partition_keys or ()) if table.checks_by_partition else [None]:
         live = _in_the_lake(gate, table, passed, key, report.snapshot_id)
         for result in results:
             check = dg.AssetCheckKey(table.key, shown[fold(result.name)])

@@ -136,8 +136,7 @@ def _renames(query: Node) -> bool:
 
 def _asks_for_repeats(condition: Node, aliases: dict[str, Node]) -> bool:
     least = {"COMPARE_GREATERTHAN": 1, "COMPARE_GREATERTHANOREQUALTO": 2}.get(condition["type"])
-    number = least and constant(condition["right"])
-    if least is None or number is None or isinstance(number, str):
+    if least is None or (number := constant(condition["right"])) is None or isinstance(number, str):
         return False
     count: Node = aliases.get(trees.column_name(condition["left"]) or "") or condition["left"]
     return (
