@@ -39,10 +39,12 @@ lint: $(ENV)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+demo dev: export DAGSTER_HOME := $(CURDIR)/.demo/dagster
+
 demo: $(ENV)-demo
 	$(BIN)/python -m example_defs.demo
 
 dev: $(ENV)-ui
 	mkdir -p .demo/dagster .demo/inbox
 	cp example_defs/dagster.yaml .demo/dagster/
-	DAGSTER_HOME="$(CURDIR)/.demo/dagster" $(BIN)/dagster dev -m example_defs.definitions
+	$(BIN)/dagster dev -m example_defs.definitions

@@ -30,5 +30,6 @@ from .orchestration.jobs import build_checks_schedule as build_checks_schedule
 from .orchestration.jobs import build_upkeep_job as build_upkeep_job
 from .orchestration.jobs import build_upkeep_schedule as build_upkeep_schedule
 from .orchestration.resource import LakeResource as LakeResource
+from .orchestration.sensor.alerts import build_alert_sensor as build_alert_sensor
 from .orchestration.sensor.commit_sensor import build_commit_sensor as build_commit_sensor
 from .orchestration.tables import lake_table as lake_table

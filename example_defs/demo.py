@@ -1,17 +1,37 @@
 """Run the loads of the cars and the shop, and print what became of each."""
 
 import json
+import os
+import shutil
 import textwrap
+from functools import cache
+from pathlib import Path
+
+import dagster as dg
 
 from example_defs import cars
 from example_defs.definitions import defs, lake
+from example_defs.project import DEMO
 from example_defs.shop.assets import DATA, orders
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+OUTCOMES = {"passed": "checks passed", "warned": "with warnings", "failed": "flagged"}
+# A job's page lists only the runs of its own code location.
+IN_THE_UI = {".dagster/repository": "__repository__@example_defs.definitions"}
 STAMPS = """
     SELECT snapshot_id, commit_message, commit_extra_info FROM lake.snapshots()
     WHERE list_contains(?, snapshot_id) ORDER BY snapshot_id
 """
+
+
+@cache
+def instance() -> dg.DagsterInstance:
+    """The one that `make dev` opens, so that the UI shows these runs."""
+    home = Path(os.environ.get("DAGSTER_HOME") or DEMO / "dagster")
+    if not (home / "dagster.yaml").exists():
+        home.mkdir(parents=True, exist_ok=True)
+        shutil.copy(Path(__file__).with_name("dagster.yaml"), home)
+    return dg.DagsterInstance.from_config(str(home))
 
 
 def run(
@@ -21,7 +41,9 @@ def run(
     job = defs.resolve_job_def(name)
     print(f"\n{name}: {title or job.description}")
     run_config = {**(config or job.run_config or {}), **QUIET}
-    result = job.execute_in_process(run_config, partition_key=day, raise_on_error=False)
+    result = job.execute_in_process(
+        run_config, instance(), partition_key=day, raise_on_error=False, tags=IN_THE_UI
+    )
     snapshots = []
     for event in result.get_asset_materialization_events():
         shown = {key: entry.value for key, entry in event.materialization.metadata.items()}
@@ -32,11 +54,11 @@ def run(
         snapshots.append(shown["snapshot_id"])
         print(
             f"  committed {table} as snapshot {shown['snapshot_id']}, "
-            f"now {shown['dagster/row_count']} rows; checks {shown['outcome']}"
+            f"now {shown['dagster/row_count']} rows; {OUTCOMES[shown['outcome']]}"
         )
     for check in result.get_asset_check_evaluations():
         if not check.passed:
-            print(f"  {check.check_name}: {check.description}")
+            print(f"  {check.check_name}: {check.description.splitlines()[0]}")
     for event in result.get_step_failure_events():
         failure = event.step_failure_data
         if failure.user_failure_data is None:  # no rejection, so a fault
@@ -66,7 +88,8 @@ def print_stamps(snapshots: list[int]) -> None:
 
 def main() -> None:
     snapshots = [snapshot for job in cars.JOBS for snapshot in run(job.name)]
-    snapshots += run("daily_orders", day=orders.partitions_def.get_last_partition_key())
+    for day in orders.partitions_def.get_partition_keys()[-2:]:
+        snapshots += run("daily_orders", f"The orders of {day}.", day=day)
     with lake.get_connection() as connection:
         connection.execute((DATA.parent / "checks.sql").read_text())
     print("  added the check ordered_as_customer by plain SQL")

@@ -1,6 +1,7 @@
 """The cars and the shop, on any lake."""
 
 import os
+import warnings
 from pathlib import Path
 
 import dagster as dg
@@ -11,6 +12,9 @@ from example_defs.shop import automation as shop
 from example_defs.shop.inbox import Inbox
 
 DEMO = Path(__file__).parents[1] / ".demo"
+
+# The orders have results by day, which Dagster calls a preview.
+warnings.filterwarnings("ignore", category=dg.PreviewWarning)
 
 
 def build_project(
@@ -23,7 +27,7 @@ def build_project(
         asset_checks=checks,
         jobs=[*cars.JOBS, *shop.JOBS],
         schedules=shop.schedules(checks),
-        sensors=shop.sensors(lake),
+        sensors=shop.sensors(lake, assets),
         resources={
             "lake": lake,
             "io_manager": LakeIOManager(lake=lake),

@@ -149,7 +149,7 @@ class Evaluator:
         if terms.scope == "load":
             result = replace(
                 result,
-                note="Judged on the whole table, since its failures can't be laid to one load.",
+                note="Judged on the whole table, since we can't tell which failures a load caused.",
             )
         return replace(result, n_checked=self._table_rows(entry.owner))
 

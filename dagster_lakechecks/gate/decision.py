@@ -25,6 +25,12 @@ from dagster_lakechecks.sql.quoting import literal
 
 log = logging.getLogger(__name__)
 
+PAST_OLDER_ROWS = (
+    "Older rows of the table stop this load, and will stop the next. Correct or delete them with "
+    "tx.sql in lake.transaction(), or load with scope='load', so that only the load's own rows "
+    "count. With action='flag' one load is committed all the same."
+)
+
 
 def checks_to_run(summary: Summary) -> list[Entry]:
     unbound = {fold(entry.name) for entry, _ in summary.unbound}
@@ -50,6 +56,8 @@ def decide(
         for entry in with_severities(checks_to_run(summary), options.severities)
     ]
     results += [_of_unbound(summary, entry, why, options) for entry, why in summary.unbound]
+    if summary.writes:
+        results = [replace(r, n_loaded=summary.rows_offered(r.table)) for r in results]
     if summary.refusals:
         results = [replace(r, action="reject") if r.n_quarantined else r for r in results]
     report = Report(tuple(results), summary.base, summary.seconds + time.perf_counter() - started)
@@ -74,11 +82,19 @@ def rejection(tables: list[str], report: Report, refusals: list[str]) -> ChecksF
             for result in failures
         ),
     ]
-    if failures:
+    if any(map(is_stopped_by_older_rows, failures)):
+        lines.append(PAST_OLDER_ROWS)
+    if any(r.n_new or not is_stopped_by_older_rows(r) for r in failures if r.rejects or refusals):
         lines.append(
             "Correct the data or the rule, or load with action='flag' to commit and record it."
         )
-    return ChecksFailed("\n".join(lines), report)
+    return ChecksFailed("\n".join(lines), report, refusals)
+
+
+def is_stopped_by_older_rows(result: CheckResult) -> bool:
+    """Whether rows that the load did not bring have a part in its rejection."""
+    in_load = result.n_loaded is not None
+    return result.rejects and in_load and result.scope == "table" and bool(result.n_older)
 
 
 def requirements(summary: Summary, options: GateOptions) -> dict[str, Any]:

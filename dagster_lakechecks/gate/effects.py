@@ -149,6 +149,9 @@ class Summary:
     def refusals(self) -> list[str]:
         return [written.refusal for written in self.log if written.refusal]
 
+    def rows_offered(self, table: TableName | None) -> int:
+        return sum(w.rows + w.rows_quarantined for w in self.writes if w.table == table)
+
     def set_aside(self, check: str) -> str | None:
         parts = (written.set_aside[check] for written in self.log if check in written.set_aside)
         return " UNION ALL BY NAME ".join(parts) or None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -51,9 +52,11 @@ class CommitUnknown(LakeChecksError):
 class ChecksFailed(LakeChecksError):
     """The gate rejected a load. Nothing was written; `report` holds every result."""
 
-    def __init__(self, message: str, report: Report) -> None:
+    def __init__(self, message: str, report: Report, refusals: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.report = report
+        self.refusals = tuple(refusals)
+        """The causes that are no check's failure, such as too many rows for the quarantine."""
 
-    def __reduce__(self) -> tuple[type[ChecksFailed], tuple[str, Report]]:
-        return type(self), (str(self), self.report)
+    def __reduce__(self) -> tuple[type[ChecksFailed], tuple[str, Report, Sequence[str]]]:
+        return type(self), (str(self), self.report, self.refusals)

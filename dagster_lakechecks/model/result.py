@@ -47,6 +47,13 @@ class CheckResult:
     """SQL to paste into any DuckDB client to see the rows that fail in the lake."""
     failures_path: str | None = None
     fingerprint: str | None = None
+    n_loaded: int | None = None
+    """The rows that the load offered to the check's table. None outside a load."""
+
+    @property
+    def n_older(self) -> int | None:
+        """The failing rows that are not this load's. None where that can't be told."""
+        return None if self.n_fail is None or self.n_new is None else self.n_fail - self.n_new
 
     @property
     def ok(self) -> bool:
@@ -61,9 +68,12 @@ class CheckResult:
         if self.status != "failed":
             return f"{title}: {self.status}" + (f". {self.note}" if self.note else "")
         count = self.n_new if self.scope == "load" else self.n_fail
-        parts = [_rows(self.n_quarantined, "quarantined")] if self.n_quarantined else []
-        if count:
-            parts.append(_rows(count, "failing"))
+        parts = [counted(self.n_quarantined, "quarantined row")] if self.n_quarantined else []
+        if self.n_older and self.n_loaded is not None:
+            whose = f"{self.n_new:,} from this load, {self.n_older:,} older"
+            parts.append(f"{counted(self.n_fail or 0, 'failing row')} ({whose})")
+        elif count:
+            parts.append(counted(count, "failing row"))
         if self.value is not None:
             parts.append(f"measured {self.value:g}")
         if self.sample:
@@ -72,8 +82,8 @@ class CheckResult:
         return f"{title}: {', '.join(parts)}" + (f". {self.note}" if self.note else "")
 
 
-def _rows(count: int, adjective: str) -> str:
-    return f"{count:,} {adjective} row{'' if count == 1 else 's'}"
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from typing import Any
 
 import dagster as dg
 from dagster import AssetCheckEvaluation as Evaluation
-from dagster._config.pythonic_config import is_coercible_to_resource
+from dagster._config.pythonic_config import PartialResource, is_coercible_to_resource
+from dagster._config.validate import process_config
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
 )
@@ -15,7 +16,7 @@ from dagster._core.event_api import PartitionKeyFilter
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus
 from dagster.components.resolved.errors import ResolutionException
 
-__all__ = ["Evaluation", "Target"]
+__all__ = ["Evaluation", "PartialResource", "Target"]
 
 
 def current_step() -> dg.OpExecutionContext | None:
@@ -41,6 +42,18 @@ def set_data_version(step: dg.OpExecutionContext, key: dg.AssetKey, version: str
     context = step.get_step_execution_context()
     if not context.has_data_version(key):
         context.set_data_version(key, dg.DataVersion(version))
+
+
+def resource_configs(
+    step: dg.OpExecutionContext, base: type
+) -> Iterator[tuple[str, Any, Mapping[str, Any], Mapping[str, Any]]]:
+    """The job's resources of a class: key, class, config as defined, and config in this run."""
+    launched = step.get_step_execution_context().resolved_run_config.resources
+    for key, definition in step.job_def.resource_defs.items():
+        kind = getattr(definition, "configurable_resource_cls", object)
+        if issubclass(kind, base) and key in launched:
+            defined = process_config(definition.config_schema.config_type, {})
+            yield key, kind, defined.value or {}, launched[key].config
 
 
 def check_specs(step: dg.OpExecutionContext, key: dg.AssetKey) -> list[dg.AssetCheckSpec]:
@@ -112,16 +125,15 @@ def loaded_check_specs(repository: dg.RepositoryDefinition) -> list[dg.AssetChec
     return [graph.get_check_spec(key) for key in graph.asset_check_keys]
 
 
-def assets_of_job(repository: dg.RepositoryDefinition, name: str) -> set[dg.AssetKey]:
-    return set(repository.get_job(name).asset_layer.executable_asset_keys)
+def assets_of_job(repository: dg.RepositoryDefinition, name: str) -> list[dg.AssetSpec]:
+    keys = repository.get_job(name).asset_layer.executable_asset_keys
+    return [repository.asset_graph.get(key).to_asset_spec() for key in keys]
 
 
-def current_evaluations(
-    instance: dg.DagsterInstance, keys: list[dg.AssetCheckKey]
-) -> dict[dg.AssetCheckKey, Evaluation]:
-    """A check has none while a run is about to evaluate it, or after that run has died."""
-    records = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
-    return {key: record.evaluation for key, record in records.items() if record.evaluation}
+def inputs_of_job(repository: dg.RepositoryDefinition, name: str) -> list[dg.AssetSpec]:
+    own = assets_of_job(repository, name)
+    keys = {dep.asset_key for spec in own for dep in spec.deps} - {spec.key for spec in own}
+    return [repository.asset_graph.get(key).to_asset_spec() for key in keys]
 
 
 def resolution_error(
@@ -173,6 +185,22 @@ def place_of_attributes(context: dg.ComponentLoadContext) -> dg.ResolutionContex
 def event_data(instance: dg.DagsterInstance, run_id: str, kind: dg.DagsterEventType) -> list[Any]:
     entries = instance.all_logs(run_id, of_type=kind)
     return [entry.get_dagster_event().event_specific_data for entry in entries]
+
+
+def evaluations_of_run(instance: dg.DagsterInstance, run_id: str) -> list[Evaluation]:
+    return event_data(instance, run_id, dg.DagsterEventType.ASSET_CHECK_EVALUATION)
+
+
+def step_failures(instance: dg.DagsterInstance, run_id: str) -> list[Any]:
+    """The `description` and `metadata` of each `dg.Failure` that ended a step."""
+    failures = event_data(instance, run_id, dg.DagsterEventType.STEP_FAILURE)
+    return [data.user_failure_data for data in failures if data.user_failure_data]
+
+
+def is_of_this_location(context: dg.SensorEvaluationContext, run: dg.DagsterRun) -> bool:
+    """A run that a script made in process belongs to no location, and so to any."""
+    here, origin = context.code_location_origin, run.remote_job_origin
+    return not (here and origin) or here.location_name == origin.location_name
 
 
 def is_failed_check(error: BaseException) -> bool:

@@ -12,6 +12,7 @@ from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import as_names, did_you_mean
+from dagster_lakechecks.orchestration.checks.backlog import BACKLOG_KEY
 from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, name_in_lake
 from dagster_lakechecks.orchestration.resource import LakeResource
 from dagster_lakechecks.orchestration.tables import plain
@@ -37,6 +38,7 @@ def build_checks_job(
         if kind not in KINDS:
             hint = did_you_mean(kind, KINDS) or f" Use one of {', '.join(sorted(KINDS))}."
             raise ConfigError(f"There is no kind of rule {kind!r}.{hint}")
+    checks = list(checks) if isinstance(checks, Iterable) else [checks]
     specs, wanted = _specs(checks), set(map(fold, names))
     keys = [
         spec.key
@@ -45,6 +47,8 @@ def build_checks_job(
         or plain(spec.metadata, "kind") in kinds
         or fold(name_in_lake(spec)) in wanted
     ]
+    if not (kinds or names):
+        keys += [s.key for check in checks for s in check.check_specs if BACKLOG_KEY in s.metadata]
     # A name is not an error, since another client may drop its view at any time.
     if missing := wanted - {fold(name_in_lake(spec)) for spec in specs}:
         dg.get_dagster_logger().warning(
@@ -69,8 +73,10 @@ def build_checks_schedule(
     default_status: dg.DefaultScheduleStatus = dg.DefaultScheduleStatus.STOPPED,
 ) -> dg.ScheduleDefinition:
     """`build_checks_job` on a schedule, for rules that fail with time alone."""
+    job = build_checks_job(checks, name=name, kinds=kinds, names=names)
     return dg.ScheduleDefinition(
-        job=build_checks_job(checks, name=name, kinds=kinds, names=names),
+        job=job,
+        description=job.description,
         cron_schedule=cron_schedule,
         execution_timezone=execution_timezone,
         default_status=default_status,
@@ -142,6 +148,7 @@ def build_upkeep_schedule(
     )
     return dg.ScheduleDefinition(
         job=job,
+        description=job.description,
         cron_schedule=cron_schedule,
         execution_timezone=execution_timezone,
         default_status=default_status,
@@ -156,8 +163,7 @@ def in_days(days: float | None) -> timedelta | None:
     return None if days is None else days * _DAY
 
 
-def _specs(checks: Iterable[dg.AssetChecksDefinition]) -> list[dg.AssetCheckSpec]:
-    listed = list(checks) if isinstance(checks, Iterable) else [checks]
+def _specs(listed: Sequence[dg.AssetChecksDefinition]) -> list[dg.AssetCheckSpec]:
     if not all(isinstance(check, dg.AssetChecksDefinition) for check in listed):
         raise ConfigError("A job of checks takes the list that build_lake_checks returns.")
     return [spec for check in listed for spec in check.check_specs if VIEW_KEY in spec.metadata]

@@ -73,22 +73,14 @@ def run_outcome(instance: dg.DagsterInstance, run_id: str) -> RunOutcome:
     """Read from the instance's log, since a run's own result lacks a rejected load's checks."""
     if (run := instance.get_run_by_id(run_id)) is None:
         raise ConfigError(f"The instance has no run {run_id}. Give the one that it was run with.")
-    kinds = dg.DagsterEventType
-    made = dagster_internals.event_data(instance, run_id, kinds.ASSET_MATERIALIZATION)
-    failures = (
-        d.user_failure_data
-        for d in dagster_internals.event_data(instance, run_id, kinds.STEP_FAILURE)
-    )
+    made = dagster_internals.event_data(instance, run_id, dg.DagsterEventType.ASSET_MATERIALIZATION)
+    failures = dagster_internals.step_failures(instance, run_id)
     return RunOutcome(
         run_id,
         run.is_success,
         frozenset(data.materialization.asset_key.to_user_string() for data in made),
-        tuple(f.description for f in failures if f and plain(f.metadata, "outcome") == "rejected"),
-        tuple(
-            map(
-                _check, dagster_internals.event_data(instance, run_id, kinds.ASSET_CHECK_EVALUATION)
-            )
-        ),
+        tuple(f.description for f in failures if plain(f.metadata, "outcome") == "rejected"),
+        tuple(map(_check, dagster_internals.evaluations_of_run(instance, run_id))),
     )
 
 

@@ -26,7 +26,8 @@ from dagster_lakechecks.rulebook.editing import Declaration, declare
 TABLE_KEY = "lakechecks/table"
 COMMIT_OPTIONS = ("author", "message", "metadata", "dry_run")
 WRITE_OPTIONS = tuple(f.name for f in fields(WriteOptions) if f.name not in ("partition", "origin"))
-_PLACE_OPTIONS = ("table", "schema", "partition_expr", "partitioned_checks")
+_PLACE_OPTIONS = ("table", "schema", "partition_expr", "partitioned_checks", "backlog_check")
+_PADDING_KEY, _SHORTEST_FOLDED = "~padding", 1000
 
 
 @typed
@@ -36,6 +37,7 @@ def lake_table(
     schema: str | None = None,
     partition_expr: str | Mapping[str, str] | None = None,
     partitioned_checks: bool = False,
+    backlog_check: bool = False,
     author: str | None = None,
     message: str | None = None,
     metadata: Mapping[str, str] | None = None,
@@ -69,6 +71,7 @@ def lake_table(
         "checks": None if parsed.checks is None else [rule.to_json() for rule in parsed.checks],
         "table": table,
         "partitioned_checks": partitioned_checks or None,
+        "backlog_check": backlog_check or None,
         "author": author,
         "message": message,
         "metadata": metadata,
@@ -76,9 +79,19 @@ def lake_table(
     }
     shared = {"schema": schema, "partition_expr": partition_expr}  # dagster-duckdb's own keys
     result: dict[str, Any] = json.loads(
-        json.dumps(to_json({TABLE_KEY: _given(own), **_given(shared)}))
+        json.dumps(to_json({TABLE_KEY: folded(_given(own)), **_given(shared)}))
     )
     return result
+
+
+def folded(data: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON that Dagster's Overview puts behind a link. It prints any that is shorter in full."""
+    missing = _SHORTEST_FOLDED - len(json.dumps(to_json(data), ensure_ascii=False))
+    return {**data, _PADDING_KEY: " " * missing} if data and missing > 0 else dict(data)
+
+
+def unfolded(data: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in data.items() if name != _PADDING_KEY}
 
 
 def _given(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,7 +106,7 @@ def plain(metadata: Mapping[str, Any], key: str) -> Any:
 
 def options_of_one_load(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """What an output's `lake_table` changes. The checks were planned from the definition."""
-    options = dict(plain(metadata, TABLE_KEY) or {})
+    options = unfolded(plain(metadata, TABLE_KEY) or {})
     given = {*options, *metadata} if TABLE_KEY in metadata else set()
     if fixed := given & {*_PLACE_OPTIONS, "checks"}:
         raise ConfigError(
@@ -115,12 +128,14 @@ class AssetTable:
     partition_expr: str | Mapping[str, str] | None = None
     external: bool = False
     """These definitions only look at it, so they drop none of its rules."""
+    own_schema: str | None = None
+    """The schema that the asset itself names."""
 
     @classmethod
     def of_spec(cls, spec: dg.AssetSpec, default_schema: str | None) -> AssetTable:
         described = plain(spec.metadata, "dagster/column_schema")
         columns = described.columns if isinstance(described, dg.TableSchema) else []
-        own = plain(spec.metadata, TABLE_KEY) or {}
+        own = unfolded(plain(spec.metadata, TABLE_KEY) or {})
         options = {
             "description": spec.description,
             **own,
@@ -135,7 +150,13 @@ class AssetTable:
         }
         name = table_name(spec.key.path, spec.metadata, default_schema)
         expression = plain(spec.metadata, "partition_expr")
-        return cls(name, spec.key, options, spec.partitions_def, expression)
+        own_schema = plain(spec.metadata, "schema")
+        return cls(name, spec.key, options, spec.partitions_def, expression, own_schema=own_schema)
+
+    def in_schema(self, default_schema: str | None) -> TableName:
+        """Its name under a resource with this `schema`."""
+        metadata = {"schema": self.own_schema, TABLE_KEY: {"table": self.name.name}}
+        return table_name(self.key.path if self.key else [self.name.name], metadata, default_schema)
 
     @property
     def declaration(self) -> Declaration:

@@ -39,6 +39,9 @@ def customers() -> pa.Table:
     metadata=lake_table(
         partition_expr="day",
         partition_by="month(day)",
+        partitioned_checks=True,
+        # A day's results don't show what other days left behind. This check does.
+        backlog_check=True,
         contract={
             "order_id": "BIGINT",
             "customer_id": "BIGINT",

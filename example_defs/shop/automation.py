@@ -6,6 +6,7 @@ import dagster as dg
 
 from dagster_lakechecks import (
     LakeResource,
+    build_alert_sensor,
     build_checks_schedule,
     build_commit_sensor,
     build_upkeep_schedule,
@@ -26,19 +27,25 @@ JOBS = [daily_orders, load_payments, refresh_revenue]
 
 def schedules(checks: list[dg.AssetChecksDefinition]) -> list:
     return [
-        dg.build_schedule_from_partitioned_job(daily_orders, hour_of_day=2),
+        dg.build_schedule_from_partitioned_job(
+            daily_orders,
+            hour_of_day=2,
+            description="Loads yesterday's orders, and sums up the revenue.",
+        ),
         # When the orders stop coming, there is no load that could notice.
         build_checks_schedule(checks, "0 * * * *", name="freshness", kinds="freshness"),
         build_upkeep_schedule("0 4 * * 0", keep=timedelta(days=30)),
     ]
 
 
-def sensors(lake: LakeResource) -> list[dg.SensorDefinition]:
+def sensors(lake: LakeResource, assets: list[dg.AssetsDefinition]) -> list[dg.SensorDefinition]:
     outside_commits = build_commit_sensor(
         lake,
-        ASSETS,
+        assets,
         job=refresh_revenue,
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    return [inbox_files, outside_commits]
+    # It prints to the terminal of `make dev`. docs/automation.md shows Slack.
+    alerts = build_alert_sensor(print, default_status=dg.DefaultSensorStatus.RUNNING)
+    return [inbox_files, outside_commits, alerts]

@@ -1,8 +1,8 @@
 """Reading a CSV file as a spreadsheet saves it: exactly, or not at all."""
 
-import codecs
 import csv
 import io
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -11,7 +11,6 @@ Columns = Mapping[str, Callable[[str], object]]
 Line = tuple[int, list[str]]
 
 _DELIMITERS = ",;\t|"
-_STRICT = {"strict": True, "skipinitialspace": True}
 
 
 class UnreadableFile(Exception):
@@ -21,6 +20,8 @@ class UnreadableFile(Exception):
 def read_rows(data: bytes, columns: Columns) -> list[dict]:
     """`columns` has, for each column, the function that reads one of its cells."""
     text = _decode(data)
+    if "\0" in text:
+        raise UnreadableFile("It holds NUL characters, so it is no text, or not complete.")
     lines = _lines(text, _delimiter(text, columns))
     header = _header(lines, columns)
     rows = [_row(number, cells, header, columns) for number, cells in lines]
@@ -30,50 +31,46 @@ def read_rows(data: bytes, columns: Columns) -> list[dict]:
 
 
 def _decode(data: bytes) -> str:
-    """The older encodings can't be told apart, and a wrong guess would garble names."""
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    advice = "Save it as 'CSV UTF-8'."
+    """Unicode only. The older encodings can't be told apart, and a guess would garble names."""
     try:
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
-        raise UnreadableFile(f"Line {line} is not UTF-8 text. {advice}") from None
-    if "\0" in text:
-        raise UnreadableFile(f"It is not UTF-8 text, or not complete. {advice}")
-    return text
+        raise UnreadableFile(f"Line {line} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
 
 
 def _lines(text: str, delimiter: str) -> Iterator[Line]:
-    """Each line is parsed alone, so that a stray quote can't swallow the rows after it."""
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        try:
-            cells = _split(line, delimiter)
-        except csv.Error:
-            raise UnreadableFile(
-                f"Line {number} has a stray quote, or a line break within a cell. Remove it."
-            ) from None
-        if any(cells):
-            yield number, cells
-
-
-def _split(line: str, delimiter: str) -> list[str]:
-    reader = csv.reader([line.rstrip(" \n")], delimiter=delimiter, **_STRICT)
-    return [cell.strip() for cell in next(reader)]
+    """The rows that hold anything, each with the number of its first line."""
+    lines = (re.sub(r'" +$', '"', line) for line in io.StringIO(text, newline=None))
+    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
+    number = 1
+    try:
+        for cells in reader:
+            # Two stray quotes make one cell of all that lies between them, whole rows too.
+            of_a_row = max(len(cells) - 1, 1)
+            if any("\n" in cell and cell.count(delimiter) >= of_a_row for cell in cells):
+                raise UnreadableFile(
+                    f"Line {number} has a quote that runs on over what looks like another row. "
+                    "Remove the quote, or the line break."
+                )
+            if any(cells := [cell.strip() for cell in cells]):
+                yield number, cells
+            number = reader.line_num + 1
+    except csv.Error:
+        raise UnreadableFile(f"Line {number} has a stray quote. Remove it.") from None
 
 
 def _delimiter(text: str, columns: Columns) -> str:
     """The one that splits some line into the names of all the columns."""
     missing = list(columns)
-    for line in io.StringIO(text, newline=None):
-        for delimiter in _DELIMITERS:
-            with suppress(csv.Error):
-                lacking = _lacking(_split(line, delimiter), columns)
-                missing = min(missing, lacking, key=len)
-            if not missing:
-                return delimiter
+    for delimiter in _DELIMITERS:
+        with suppress(UnreadableFile):
+            for _, cells in _lines(text, delimiter):
+                if not (missing := min(missing, _lacking(cells, columns), key=len)):
+                    return delimiter
     raise UnreadableFile(
-        f"It has no header with {', '.join(missing)}. One line must name all the columns, "
-        "with commas, semicolons or tabs between them."
+        f"It has no header with {', '.join(missing)}. One line must name all the columns, with "
+        "commas, semicolons or tabs between them, and no stray quote in it or above it."
     )
 
 

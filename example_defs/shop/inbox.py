@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from dagster_lakechecks import LakeResource, lake_table, rules
 from example_defs.shop import cells
-from example_defs.shop.assets import SHOP, customers
+from example_defs.shop.assets import DATA, SHOP, customers
 from example_defs.shop.csv_files import UnreadableFile, read_rows
 
 COLUMNS = {
@@ -37,8 +37,8 @@ class Inbox(dg.ConfigurableResource):
 
 
 class PaymentsFile(dg.Config):
-    name: str
-    """A file in the inbox."""
+    name: str | None = None
+    """A file in the inbox. With none, the payments that come with the example are loaded."""
     version: str | None = None
     """The version that the sensor saw at rest. Any other may be half written."""
 
@@ -68,17 +68,18 @@ class PaymentsFile(dg.Config):
 )
 def payments(config: PaymentsFile, inbox: Inbox) -> dg.Output[pa.Table]:
     """What the customers have paid, one file at a time."""
-    data = Path(inbox.folder, config.name).read_bytes()
-    if config.version and inbox.versions().get(config.name) != config.version:
-        reason = f"{config.name} has changed. The sensor starts another run once it is at rest."
+    file = Path(inbox.folder, config.name) if config.name else DATA / "payments.csv"
+    data = file.read_bytes()
+    if config.version and inbox.versions().get(file.name) != config.version:
+        reason = f"{file.name} has changed. The sensor starts another run once it is at rest."
         raise dg.Failure(reason, allow_retries=False)
     try:
         rows = read_rows(data, COLUMNS)
     except UnreadableFile as error:
-        raise dg.Failure(f"{config.name} was refused. {error}", allow_retries=False) from None
+        raise dg.Failure(f"{file.name} was refused. {error}", allow_retries=False) from None
     # The lake takes a load_id once, so the same rows can't land again under another name.
     digest = hashlib.sha256(json.dumps(rows, default=str).encode()).hexdigest()
-    this_load = lake_table(load_id=digest, message=f"Load {config.name}")
+    this_load = lake_table(load_id=digest, message=f"Load {file.name}")
     return dg.Output(pa.Table.from_pylist(rows), metadata=this_load)
 
 

@@ -10,6 +10,7 @@ from example_defs.shop.inbox import COLUMNS
 
 CLEAN = (DATA / "payments.csv").read_text(encoding="utf-8")
 HEADER, FIRST, *OTHERS = CLEAN.splitlines(keepends=True)
+TWO_LINES = CLEAN.replace("Invoice 1041", '"Invoice 1041, March\nsent ""by post"""')
 GERMAN = (DATA / "payments_with_typos.csv").read_text(encoding="utf-8")
 
 
@@ -34,6 +35,7 @@ SAME = {
     "old Mac line ends": CLEAN.replace("\n", "\r"),
     "no last line end": CLEAN.rstrip(),
     "tabs": CLEAN.replace(",", "\t").replace("\t 1047", ", 1047"),
+    "a header on two lines": CLEAN.replace("paid_on", '"Paid\non"'),
     "upper case": CLEAN.replace(HEADER, HEADER.upper()),
     "titles": f"sep=,\nPayments, week 12\nAmounts in euros\n\n{CLEAN}",
     "blank lines": CLEAN.replace("\n", "\n\n,,,,\n  \n"),
@@ -47,6 +49,13 @@ def test_a_file_as_people_save_it_is_read_as_the_clean_one(form):
     assert read(SAME[form]) == read(CLEAN)
 
 
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_a_quoted_line_break_is_part_of_its_cell(line_end):
+    first, *others = read(TWO_LINES.replace("\n", line_end))
+    assert first["reference"] == 'Invoice 1041, March\nsent "by post"'
+    assert others == read(CLEAN)[1:]
+
+
 def test_columns_are_found_by_name():
     swapped = "customer_id,payment_id,paid_on,amount,reference\n1,501,2025-03-14,249.9,Invoice 1041"
     assert read(swapped) == read(CLEAN)[:1]
@@ -56,7 +65,13 @@ def test_columns_are_found_by_name():
     ("file", "cause"),
     [
         (CLEAN.encode("cp1252"), "Line 3 is not UTF-8"),
-        (CLEAN.encode("utf-32"), "not UTF-8"),
+        (CLEAN + "\0" * 20, "not complete"),
+        (
+            CLEAN.replace("Invoice 1041", '"Invoice 1041').replace("février", 'février"'),
+            "Line 2 .* another row",
+        ),
+        (CLEAN + '506,1,2025-03-20,1.00,"open\n', "Line 7 has a stray quote"),
+        (TWO_LINES + "Total,,,1.00,\n", "Line 8 has the payment_id"),
         (CLEAN.replace("amount", "total"), "no header with amount"),
         ("", "no header with payment_id"),
         (HEADER, "no rows"),

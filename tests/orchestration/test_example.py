@@ -26,12 +26,16 @@ def flagged_load():
 @pytest.mark.e2e
 def test_the_example_runs_as_a_demo_and_under_the_multiprocess_executor(tmp_path, monkeypatch):
     monkeypatch.setenv("LAKECHECKS_PATH", str(tmp_path))
+    monkeypatch.setenv("DAGSTER_HOME", str(tmp_path / "home"))
     root = Path(__file__).parents[2]
     monkeypatch.setenv("PYTHONPATH", str(root), prepend=os.pathsep)
     printed = subprocess.check_output([sys.executable, "-m", "example_defs.demo"], text=True)
     assert "committed cars as snapshot 1, now 32 rows; checks passed" in printed
     assert "The load of cars was rejected" in printed
     assert 'checks_failed: [{"check": "cyl_known", "n_fail": 1}]' in printed
+    with dg.DagsterInstance.from_config(str(tmp_path / "home")) as shown:
+        assert len(shown.get_runs()) == 7
+        assert len(shown.get_materialized_partitions(dg.AssetKey(["shop", "orders"]))) == 2
 
     with dg.instance_for_test() as instance:
         runs = []

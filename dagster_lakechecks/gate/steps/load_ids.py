@@ -1,12 +1,14 @@
 """The table `_lakechecks.loads`: the appends that have landed. Stamps expire, and this does not."""
 
-from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.catalog.database import Database, Session
+from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.catalog.tables import ensure_schema
 from dagster_lakechecks.model.names import INTERNAL_SCHEMA, TableName
 from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.sql.quoting import require_storable
 
 LOADS_TABLE = TableName(INTERNAL_SCHEMA, "loads")
+_MOST_COMMITS_IN_BETWEEN = 100  # with locks per table, a commit need not follow its base
 
 
 def has_landed(
@@ -24,6 +26,21 @@ def has_landed(
             [*table.folded, load_id, since],
         )
     )
+
+
+def landing(database: Database, table: TableName, load_id: str) -> Snapshot | None:
+    """The commit in which a load landed, unless that has expired."""
+    with database.session() as session:
+        base = session.value(
+            f"SELECT max(base_snapshot) FROM {session.table(LOADS_TABLE)} WHERE table_schema = ? "
+            "AND table_name = ? AND load_id = ? COLLATE C",
+            [*table.folded, load_id],
+        )
+    for commit in database.metadata.snapshots(base + 1, limit=_MOST_COMMITS_IN_BETWEEN):
+        writes = commit.stamp.writes if commit.stamp else ()
+        if any((write.table, write.load_id) == (table, load_id) for write in writes):
+            return commit
+    return None
 
 
 def record(session: Session, base_snapshot: int, table: TableName, load_id: str) -> None:

@@ -55,13 +55,14 @@ def table_for(table: TableName) -> TableName:
     return TableName(QUARANTINE_SCHEMA, f"{table.schema}__{table.name}")
 
 
-def rows_of(table: TableName, check: str | None = None) -> str:
+def rows_of(table: TableName, check: str | None = None, run_id: str | None = None) -> str:
     """A SELECT of a table's quarantined rows, or of one check's. The lake must be current."""
     aside = table_for(table)
     broke = "" if check is None else f" AND list_contains({RULES}, {literal(check)})"
+    in_run = "" if run_id is None else f" AND {RUN} = {literal(run_id)}"
     return (
         f"SELECT * FROM {identifier(aside.schema)}.{identifier(aside.name)} "
-        f"WHERE {TABLE} = {literal(_owner_text(table))}{broke}"
+        f"WHERE {TABLE} = {literal(_owner_text(table))}{broke}{in_run}"
     )
 
 

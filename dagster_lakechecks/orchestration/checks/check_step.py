@@ -14,15 +14,17 @@ from dagster_lakechecks.model.errors import ConfigError, LakeNotFound
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.result import CheckResult, Report
 from dagster_lakechecks.orchestration import dagster_internals
+from dagster_lakechecks.orchestration.checks.backlog import BACKLOG_KEY, backlog
 from dagster_lakechecks.orchestration.checks.evaluations import (
     RESULTS_KEY,
     SNAPSHOT_KEY,
     decode_results,
     evaluation,
 )
-from dagster_lakechecks.orchestration.checks.naming import name_in_lake
+from dagster_lakechecks.orchestration.checks.naming import name_in_lake, require_same_table
+from dagster_lakechecks.orchestration.checks.sentences import Occasion
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation, Target
-from dagster_lakechecks.orchestration.resource import LakeResource, opened
+from dagster_lakechecks.orchestration.resource import LakeResource, default_schema, opened
 from dagster_lakechecks.orchestration.tables import AssetTable, plain
 
 _REPEATED = "Not evaluated, since it judges loads. The last result stands: "
@@ -39,9 +41,9 @@ def run(
             f"The checks of {table.name} were given a {type(resource).__name__} as their lake. "
             "Give build_lake_checks the resource_key of the LakeResource."
         )
+    require_same_table(specs, table.in_schema(default_schema(resource)))
     with ExitStack() as stack:
-        step = _Step(context, resource, table, specs, stack)
-        evaluations = [found for key in step.partition_keys() for found in step.evaluate(key)]
+        evaluations = _Step(context, resource, table, specs, stack).evaluations()
     yield from evaluations
     # Downstream steps wait for these outputs, also of a check that has no result.
     for spec in specs:
@@ -56,12 +58,16 @@ class _Step:
     specs: Sequence[dg.AssetCheckSpec]
     stack: ExitStack
 
-    def partition_keys(self) -> Sequence[str | None]:
-        if self.table.checks_by_partition and self._run_is_partitioned:
-            return list(self.context.partition_keys)
-        return [None]
+    def evaluations(self) -> list[Evaluation]:
+        if BACKLOG_KEY in self.specs[0].metadata:
+            record = next(reversed(self._made_by_this_run), self._latest_materialization(None))
+            target = dagster_internals.target(record) if record else None
+            return [backlog(self._gate, self.table, self.specs[0].key, target)]
+        by_partition = self.table.checks_by_partition and self._run_is_partitioned
+        keys = self.context.partition_keys if by_partition else [None]
+        return [found for key in keys for found in self._evaluate(key)]
 
-    def evaluate(self, partition: str | None) -> Iterator[Evaluation]:
+    def _evaluate(self, partition: str | None) -> Iterator[Evaluation]:
         made = [r for r in self._made_by_this_run if partition in (None, r.partition_key)]
         record = made[-1] if made else self._latest_materialization(partition)
         target = dagster_internals.target(record) if record else None
@@ -79,25 +85,19 @@ class _Step:
                     "evaluated. Reload the definitions."
                 )
             elif verdict is not None and name in judged:
-                yield evaluation(
-                    spec.key,
-                    result,
-                    context=self._about_load(result, partition),
-                    partition=partition,
-                    target=target,
-                    snapshot_id=verdict.snapshot_id,
-                )
+                load = self._occasion(made[-1], verdict)
+                yield evaluation(spec.key, result, load, partition=partition, target=target)
             elif result.status == "skipped":
                 yield from self._last_result(spec, partition, target)
             else:
                 yield evaluation(
                     spec.key,
                     result,
+                    Occasion(None, [partition] if partition else (), fresh.snapshot_id),
                     # What the gate let through in this run is not stopped afterwards.
                     blocking=spec.blocking and result.action == "reject" and verdict is None,
                     partition=partition,
                     target=target,
-                    snapshot_id=fresh.snapshot_id,
                 )
 
     @property
@@ -158,15 +158,11 @@ class _Step:
             )
         )
 
-    def _about_load(self, result: CheckResult, partition: str | None) -> str:
-        if result.ok:
-            return ""
-        fate = (
-            "The other rows were committed." if result.n_quarantined else "The load was committed."
-        )
-        if partition is not None and (count := len(self._made_by_this_run)) > 1:
-            return f"{fate} Its {count:,} partitions were judged together."
-        return fate
+    def _occasion(self, record: dg.EventLogRecord, verdict: Report) -> Occasion:
+        keys = [made.partition_key for made in self._made_by_this_run if made.partition_key]
+        event = record.asset_materialization
+        names_run = event is not None and RESULTS_KEY in event.metadata
+        return Occasion("load", keys, verdict.snapshot_id, record.run_id if names_run else None)
 
     def _last_result(
         self, spec: dg.AssetCheckSpec, partition: str | None, target: Target | None

@@ -7,9 +7,12 @@ from typing import Any
 
 import dagster as dg
 
+from dagster_lakechecks.gate.steps import quarantine
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.result import Cell, CheckResult, to_json
+from dagster_lakechecks.orchestration.checks.sentences import Occasion, describe
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation, Target
+from dagster_lakechecks.orchestration.tables import folded, unfolded
 from dagster_lakechecks.sql.quoting import literal
 
 SNAPSHOT_KEY = "snapshot_id"
@@ -22,93 +25,95 @@ _BLANK = to_json(CheckResult("", "passed"))
 def evaluation(
     key: dg.AssetCheckKey,
     result: CheckResult,
+    occasion: Occasion,
     *,
-    context: str = "",
     blocking: bool = False,
     partition: str | None = None,
     target: Target | None = None,
-    snapshot_id: int | None = None,
 ) -> Evaluation:
-    """`context` says what data was judged, where that is not simply the table."""
+    """`partition` is the one under which Dagster files it, where the check is partitioned."""
     grave = result.severity == "error" or result.rejects
-    metadata = result_metadata(result)
-    if snapshot_id is not None:
-        metadata[SNAPSHOT_KEY] = snapshot_id
     return Evaluation(
         asset_key=key.asset_key,
         check_name=key.name,
         passed=result.ok,
-        metadata=metadata,
+        metadata=result_metadata(result, occasion),
         target_materialization_data=target,
         severity=dg.AssetCheckSeverity.ERROR if grave else dg.AssetCheckSeverity.WARN,
-        description=f"{_summary(result)} {context}".strip(),
+        description=describe(result, occasion),
         blocking=blocking,
         partition=partition,
     )
 
 
-def result_metadata(result: CheckResult) -> dict[str, Any]:
+def result_metadata(result: CheckResult, occasion: Occasion) -> dict[str, Any]:
+    is_load = occasion.load is not None
     entries = {
-        "status": result.status,
+        "sample": sample_table(result.sample) if result.sample else None,
+        "query": _query(result, occasion),
+        "failures_path": _link(result.failures_path) if result.failures_path else None,
+        "value": None if result.value is None else float(result.value),
         "n_fail": result.n_fail,
         "n_new": result.n_new if result.scope == "load" or result.n_fail else None,
+        "n_older": result.n_older if is_load and result.n_fail else None,
         "n_quarantined": result.n_quarantined or None,
         "n_checked": result.n_checked,
-        "value": None if result.value is None else float(result.value),
-        "sample": _table(result.sample) if result.sample else None,
-        "failures_path": _link(result.failures_path) if result.failures_path else None,
-        "sql": result.sql,
-        "query": _query(result),
+        "status": result.status,
         "action": None if result.ok else result.action,
         "scope": result.scope,
         "method": None if result.n_fail is None else result.method,
         "why_full": None if result.n_fail is None else result.why_full,
+        "sql": result.sql,
+        SNAPSHOT_KEY: occasion.snapshot_id,
     }
     return {name: value for name, value in entries.items() if value is not None}
 
 
-def _query(result: CheckResult) -> str | None:
-    """A rejected load's rows are not in the lake, so where they were kept, it reads that file."""
-    if result.failures_path:
-        return f"SELECT * FROM read_parquet({literal(result.failures_path)})"
-    return None if result.ok else result.query
+def evidence(results: Iterable[CheckResult], occasion: Occasion) -> dict[str, Any]:
+    """For the error of a step: the rows of checks that may have no place of their own."""
+    return {
+        f"{result.name}: {name}": value
+        for result in results
+        for name, value in result_metadata(result, occasion).items()
+        if name in ("sample", "query", "failures_path", "n_fail")
+    }
 
 
 def encode_results(results: Iterable[CheckResult]) -> list[dict[str, Any]]:
-    """Short, since each materialization holds a copy."""
-    trimmed = (replace(r, query=None) if r.ok else r for r in results)
-    return [
-        {
-            name: value
-            for name, value in to_json(replace(result, fingerprint=None, label=None)).items()
-            if name == "status" or value != _BLANK[name]
-        }
-        for result in trimmed
-    ]
+    encoded = list(map(_encode, results))
+    return [*encoded[:-1], *map(folded, encoded[-1:])]
 
 
 def decode_results(encoded: Iterable[Mapping[str, Any]]) -> list[CheckResult]:
-    results = (CheckResult(**entry) for entry in encoded)
-    return [replace(r, table=r.table and TableName.parse(r.table)) for r in results]
+    return [_decode(**unfolded(entry)) for entry in encoded]
 
 
-def _summary(result: CheckResult) -> str:
-    if result.status != "failed":
-        lead = {"passed": "Passed.", "skipped": "Skipped."}.get(result.status, "Could not run.")
-        return f"{lead} {result.note or ''}".strip()
-    count = result.n_new if result.scope == "load" else result.n_fail
-    parts = []
-    if result.n_quarantined:
-        parts.append(f"{result.n_quarantined:,} quarantined")
-    if result.value is not None:
-        parts.append(f"measured {result.value:g}")
-    elif count:
-        rows = f"{count:,} failing row{'' if count == 1 else 's'}"
-        parts.append(rows + (f" in {result.n_checked:,} checked" if result.n_checked else ""))
-    return f"Failed{': ' if parts else ''}{', '.join(parts)}. {result.note or ''}".strip()
+def _encode(result: CheckResult) -> dict[str, Any]:
+    """Short, since each materialization holds a copy."""
+    query = result.query if result.n_fail else None
+    fields = to_json(replace(result, fingerprint=None, label=None, query=query))
+    own = {n: value for n, value in fields.items() if n == "status" or value != _BLANK[n]}
+    # Dagster stores JSON with its keys sorted.
+    return own | ({"columns": list(result.sample[0])} if result.sample else {})
 
 
-def _table(rows: Sequence[Mapping[str, Cell]]) -> dg.MetadataValue[Any]:
+def _decode(columns: Sequence[str] = (), **fields: Any) -> CheckResult:
+    result = CheckResult(**fields)
+    sample = tuple({name: row[name] for name in columns or row} for row in result.sample)
+    return replace(result, sample=sample, table=result.table and TableName.parse(result.table))
+
+
+def _query(result: CheckResult, occasion: Occasion) -> str | None:
+    """Only one that returns the rows that the result is about."""
+    if result.failures_path:
+        return f"SELECT * FROM read_parquet({literal(result.failures_path)})"
+    if result.n_quarantined and result.table and not occasion.rolled_back:
+        return quarantine.rows_of(result.table, result.name, occasion.run_id)
+    in_lake = not occasion.rolled_back or (result.n_new == 0 and not result.n_quarantined)
+    return result.query if result.n_fail and in_lake else None
+
+
+def sample_table(rows: Sequence[Mapping[str, Cell]]) -> dg.MetadataValue[Any]:
     records = [dg.TableRecord({name: _cell(cell) for name, cell in row.items()}) for row in rows]
     columns = []
     for name in rows[0]:

@@ -11,15 +11,23 @@ from typing import Any
 import dagster as dg
 
 from dagster_lakechecks.model.errors import ConfigError
-from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName
 from dagster_lakechecks.model.rule import Check
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks import check_step
+from dagster_lakechecks.orchestration.checks.backlog import backlog_spec
 from dagster_lakechecks.orchestration.checks.listing import checks_in_force, read_stored_checks
-from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, dagster_names, digest
+from dagster_lakechecks.orchestration.checks.naming import (
+    SHOWN_FOR_KEY,
+    VIEW_KEY,
+    dagster_names,
+    digest,
+)
 from dagster_lakechecks.orchestration.checks.ordering import StepGraph
+from dagster_lakechecks.orchestration.checks.sentences import code, escaped
 from dagster_lakechecks.orchestration.resource import LakeResource, default_schema
+from dagster_lakechecks.orchestration.run_config import DefinedLake, as_defined
 from dagster_lakechecks.orchestration.tables import TABLE_KEY, AssetTable
 
 Asset = dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset
@@ -27,16 +35,16 @@ Asset = dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset
 
 @typed
 def build_lake_checks(
-    lake: LakeResource, assets: Iterable[Asset], *, resource_key: str = "lake"
+    lake: DefinedLake, assets: Iterable[Asset], *, resource_key: str = "lake"
 ) -> list[dg.AssetChecksDefinition]:
     """Asset checks for the rules that these assets declare, and the catalog's views on them.
 
     It reads the lake, and never creates or writes one. `resource_key` is where the definitions
     hold `lake`.
     """
-    if not isinstance(lake, LakeResource):
-        raise ConfigError(f"build_lake_checks takes a LakeResource, not {type(lake).__name__}.")
-    return build_from_stored(lake, assets, read_stored_checks(lake), resource_key=resource_key)
+    known, is_placed = as_defined(lake, "build_lake_checks")
+    stored = read_stored_checks(known) if is_placed else []
+    return build_from_stored(known, assets, stored, resource_key=resource_key)
 
 
 def build_from_stored(
@@ -52,6 +60,8 @@ def build_from_stored(
     tables = asset_tables(lake, listed)
     placed = _place(checks_in_force(lake, stored, tables.values()), tables)
     can_wait = cache(StepGraph(steps).try_waiting)
+    with_backlog = [name for name, table in tables.items() if table.options.get("backlog_check")]
+    placed = {name: [] for name in with_backlog} | placed
     keys = {name: table.key for name, table in tables.items() if table.key}
     stems = {name: dagster_internals.python_identifier(keys[name]) for name in placed}
     taken = Counter(stems.values())
@@ -71,7 +81,11 @@ def build_from_stored(
             specs.append(_spec(check, spelled[check.name], tables[name], key, deps))
         unique = "" if taken[stems[name]] == 1 else f"_{digest(repr(key.path))}"
         step = f"{stems[name]}{unique}_lake_checks"
-        definitions.append(_definition(step, tables[name], specs, resource_key))
+        if specs:
+            definitions.append(_definition(step, tables[name], specs, resource_key))
+        if name in with_backlog:  # apart, since it is never partitioned
+            spec = backlog_spec(key, name, spelled.values())
+            definitions.append(_definition(f"{step}_backlog", tables[name], [spec], resource_key))
     return definitions
 
 
@@ -139,6 +153,7 @@ def _spec(
 ) -> dg.AssetCheckSpec:
     metadata = {
         VIEW_KEY: check.name,
+        SHOWN_FOR_KEY: str(table.name),
         "kind": check.kind,
         "severity": check.severity,
         "action": check.action,
@@ -148,12 +163,18 @@ def _spec(
     return dg.AssetCheckSpec(
         name,
         asset=key,
-        description=check.label,
+        description=escaped(check.label) if check.label else _unlabelled(check),
         additional_deps=deps,
         blocking=check.action == "reject",
         metadata=metadata,
         partitions_def=table.partitions_def if table.checks_by_partition else None,
     )
+
+
+def _unlabelled(check: Check) -> str:
+    view = code(f"{CHECKS_SCHEMA}.{check.name}")
+    reads = f" It reads {', '.join(map(code, check.reads))}." if check.reads else ""
+    return f"The view {view} returns no rows.{reads} A comment on the view would show here."
 
 
 def _definition(

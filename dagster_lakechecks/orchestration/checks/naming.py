@@ -3,18 +3,34 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import dagster as dg
 
+from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.orchestration.tables import plain
 
 VIEW_KEY = "lakechecks/check"
 """In the metadata of a check's spec: its name in the lake."""
+SHOWN_FOR_KEY = "lakechecks/shown_for"
+"""Likewise: the table of the asset that shows it."""
 
 
 def name_in_lake(spec: dg.AssetCheckSpec) -> str:
     return str(plain(spec.metadata, VIEW_KEY))
+
+
+def require_same_table(specs: Iterable[dg.AssetCheckSpec], table: TableName) -> None:
+    """Checks are named and placed before a run, so they can't follow an asset to another table."""
+    for spec in specs:
+        built_for = plain(spec.metadata, SHOWN_FOR_KEY)
+        if built_for is not None and fold(built_for) != fold(str(table)):
+            raise ConfigError(
+                f"The checks of {spec.asset_key.to_user_string()} were built for the table "
+                f"{built_for}, and in this run its table is {table}. Nothing was written. Give "
+                "the schema in the definitions, not in run config."
+            )
 
 
 def dagster_names(names: Collection[str]) -> dict[str, str]:

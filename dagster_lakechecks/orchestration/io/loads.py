@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import dagster as dg
@@ -14,10 +15,11 @@ from dagster_lakechecks.model.result import Commit
 from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.orchestration import dagster_internals, partitions
 from dagster_lakechecks.orchestration.checks import evaluations
-from dagster_lakechecks.orchestration.io import slices
+from dagster_lakechecks.orchestration.checks.naming import require_same_table
+from dagster_lakechecks.orchestration.io import slices, summaries
 from dagster_lakechecks.orchestration.io.rollbacks import failure
 from dagster_lakechecks.orchestration.tables import WRITE_OPTIONS, Output
-from dagster_lakechecks.sql.quoting import identifier, qualified
+from dagster_lakechecks.sql.quoting import qualified
 from dagster_lakechecks.writing.frames import is_instance
 
 log = logging.getLogger(__name__)
@@ -25,56 +27,49 @@ log = logging.getLogger(__name__)
 _MOST_KEYS_IN_A_STAMP = 1000
 
 
-def load(gate: Gate, outputs: Sequence[Output]) -> Commit:
-    """Commit the outputs together. A rejection and a dry run end the step, and fill its checks."""
+def load(gate: Gate, outputs: Sequence[Output]) -> tuple[Commit, list[dict[str, Any]]]:
+    """Commit the outputs together. Each gets the metadata of its materialization.
+
+    A rejection and a dry run end the step, and fill its checks.
+    """
     step = dagster_internals.current_step()
     run = step.run if step else None
+    for table in (output.table for output in outputs):
+        if step and table.key:
+            require_same_table(dagster_internals.check_specs(step, table.key), table.name)
     writes = [_write(gate, output, run) for output in outputs]
     try:
         commit = gate.load(writes, _commit_options(outputs, run))
     except ChecksFailed as error:
         if step is None:
             raise
-        raise failure(gate, step, outputs, error.report, rejection=str(error)) from None
+        raise failure(gate, step, outputs, error.report, error) from None
     if commit.dry_run and step is not None:
-        raise failure(gate, step, outputs, commit.report, rejection=None)
-    for write in commit.writes:
-        if write.already_loaded:
-            log.warning(
-                "The load %s is in %s already, so it was left out", write.load_id, write.table
-            )
-    for result in commit.report.failures:
-        log.warning("Committed with a failed check on %s. %s", result.table, result)
-    return commit
+        raise failure(gate, step, outputs, commit.report, None)
+    summary = summaries.of_commit(gate, outputs, commit)
+    if commit.report.failures or any(write.already_loaded for write in commit.writes):
+        log.warning("%s", summary)
+    return commit, [_metadata(gate, output, commit, summary) for output in outputs]
 
 
-def materialization_metadata(gate: Gate, output: Output, commit: Commit) -> dict[str, Any]:
-    table = output.table.name
-    write = next(write for write in commit.writes if write.table == table)
-    results = evaluations.encode_results(commit.report)
-    metadata: dict[str, Any] = {
-        evaluations.SNAPSHOT_KEY: commit.snapshot_id,
-        "outcome": commit.report.status,
-        "checks_failed": ", ".join(result.name for result in commit.report.failures) or None,
-        "mode": write.mode,
+def _metadata(gate: Gate, output: Output, commit: Commit, summary: str) -> dict[str, Any]:
+    table = replace(output.table, options=output.options)
+    write = next(write for write in commit.writes if write.table == table.name)
+    metadata = {
+        summaries.SUMMARY_KEY: summary,
         "rows_written": write.rows,
         "rows_removed": write.rows_removed or None,
         "rows_quarantined": write.rows_quarantined or None,
         "schema_changes": "; ".join(write.schema_changes) or None,
-        "load_id": write.load_id,
         "already_loaded": write.already_loaded or None,
-        evaluations.RESULTS_KEY: dg.MetadataValue.json(results),
-        "dagster/table_name": f"{gate.database.alias}.{table.schema}.{table.name}",
-        "dagster/storage_kind": "ducklake",
+        "mode": write.mode,
+        evaluations.SNAPSHOT_KEY: commit.snapshot_id,
+        **slices.table_metadata(gate.database, table, output.partition_keys, commit.snapshot_id),
+        "checks_failed": ", ".join(result.name for result in commit.report.failures) or None,
+        "outcome": commit.report.status,
+        "load_id": write.load_id,
+        evaluations.RESULTS_KEY: dg.MetadataValue.json(evaluations.encode_results(commit.report)),
     }
-    if rows := slices.table_at(gate.database, table, output.partition, commit.snapshot_id):
-        name = f"{identifier(table.schema)}.{identifier(table.name)}"
-        metadata["Query"] = f"SELECT * FROM {name}{rows.where}"
-        metadata["dagster/row_count"] = slices.count(gate.database, rows.source)
-        if len(output.partition_keys or ()) == 1:
-            n_rows = slices.count(gate.database, rows.source + rows.where)
-            metadata["dagster/partition_row_count"] = n_rows
-        metadata["dagster/column_schema"] = _column_schema(rows, output)
     return {name: value for name, value in metadata.items() if value is not None}
 
 
@@ -129,10 +124,3 @@ def _stamped(keys: Sequence[str] | None) -> list[str] | None:
         return None
     listed = sorted(map(str, keys))
     return listed if len(listed) <= _MOST_KEYS_IN_A_STAMP else [f"{listed[0]}...{listed[-1]}"]
-
-
-def _column_schema(rows: slices.TableAt, output: Output) -> dg.TableSchema:
-    descriptions = output.options["column_descriptions"]
-    return dg.TableSchema(
-        [dg.TableColumn(c.name, c.type, descriptions.get(c.name)) for c in rows.columns]
-    )

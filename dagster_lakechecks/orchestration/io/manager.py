@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import dagster as dg
 import duckdb
+import pydantic
 
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.lake import lake_over
@@ -24,6 +25,7 @@ from dagster_lakechecks.orchestration.resource import (
     naming_bad_options,
     opened,
 )
+from dagster_lakechecks.orchestration.run_config import as_launched
 from dagster_lakechecks.orchestration.tables import (
     TABLE_KEY,
     AssetTable,
@@ -48,6 +50,8 @@ class LakeIOManager(dg.ConfigurableIOManager):
     pin_inputs: bool = False
     """Read each input at the snapshot of its materialization, not at the lake's latest."""
 
+    _launched: LakeResource | None = pydantic.PrivateAttr(default=None)
+
     def __init__(self, **options: Any) -> None:
         if "schema" in options:
             raise ConfigError("Set schema on the LakeResource, so that the checks find it too.")
@@ -69,10 +73,9 @@ class LakeIOManager(dg.ConfigurableIOManager):
         identity = table.key.to_user_string() if table.key else _output_identity(context)
         overrides = options_of_one_load(context.output_metadata)
         output = Output(table, obj, keys, identity, overrides)
-        with opened(self.lake) as gate:
+        with opened(self._launched_lake()) as gate:
             output = replace(output, table=table.with_rules(gate))
-            commit = loads.load(gate, [output])
-            metadata = loads.materialization_metadata(gate, output, commit)
+            commit, (metadata,) = loads.load(gate, [output])
         if step and table.key:
             dagster_internals.set_data_version(step, table.key, str(commit.snapshot_id))
         # Dagster's standard entries are the asset's to give; the others are the gate's word.
@@ -92,7 +95,7 @@ class LakeIOManager(dg.ConfigurableIOManager):
         pinned = self.pin_inputs if "pinned" not in metadata else plain(metadata, "pinned")
         require_type("pinned", pinned, bool | None)
         snapshot = _materialized_at(context, keys) if pinned and table.key and keys != [] else None
-        with opened(self.lake) as gate:
+        with opened(self._launched_lake()) as gate:
             rows = slices.table_at(gate.database, table.name, table.slice(keys), snapshot)
             if rows is None:
                 if keys == [] and reader in inputs.NOTHING:
@@ -106,11 +109,19 @@ class LakeIOManager(dg.ConfigurableIOManager):
             with gate.database.translating_errors(f"read {table.name}"):
                 return reader(query)
 
+    def _launched_lake(self) -> LakeResource:
+        """It is kept, so that the lake stays open for the run."""
+        if (step := dagster_internals.current_step()) is None:
+            return self.lake
+        if self._launched is None:
+            self._launched = as_launched(self.lake, step)
+        return self._launched
+
     def _table(
         self, context: dg.InputContext | dg.OutputContext, output: dg.OutputContext | None
     ) -> AssetTable:
         metadata = (output.definition_metadata if output else None) or {}
-        schema = default_schema(self.lake)
+        schema = default_schema(self._launched_lake())
         if context.has_asset_key:
             return AssetTable.of_spec(dagster_internals.spec_of(context, metadata), schema)
         if output is None:

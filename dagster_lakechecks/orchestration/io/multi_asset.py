@@ -45,14 +45,14 @@ def write(
     }
     if not outputs:
         return []
-    commit = loads.load(gate, list(outputs.values()))
+    commit, described = loads.load(gate, list(outputs.values()))
     return [
         dg.MaterializeResult(
             asset_key=key,
-            metadata=loads.materialization_metadata(gate, output, commit),
+            metadata=metadata,
             data_version=dg.DataVersion(str(commit.snapshot_id)),
         )
-        for key, output in outputs.items()
+        for key, metadata in zip(outputs, described, strict=True)
     ]
 
 

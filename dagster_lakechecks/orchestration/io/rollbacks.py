@@ -4,18 +4,22 @@ The step of the checks runs only after a materialization, so the load's own step
 """
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
 
 import dagster as dg
 
 from dagster_lakechecks.gate.gate import Gate
-from dagster_lakechecks.model.errors import LakeChecksError
+from dagster_lakechecks.model.errors import ChecksFailed, LakeChecksError
 from dagster_lakechecks.model.names import fold
-from dagster_lakechecks.model.result import CheckResult, Report
+from dagster_lakechecks.model.result import CheckResult, Report, counted
 from dagster_lakechecks.orchestration import dagster_internals
-from dagster_lakechecks.orchestration.checks.evaluations import evaluation, result_metadata
+from dagster_lakechecks.orchestration.checks.backlog import BACKLOG_KEY, backlog
+from dagster_lakechecks.orchestration.checks.evaluations import evaluation, evidence
 from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, dagster_names
+from dagster_lakechecks.orchestration.checks.sentences import Occasion, escaped
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation
+from dagster_lakechecks.orchestration.io.summaries import SUMMARY_KEY, of_rejection
 from dagster_lakechecks.orchestration.tables import AssetTable, Output, plain
 
 
@@ -24,30 +28,41 @@ def failure(
     step: dg.OpExecutionContext,
     outputs: Sequence[Output],
     report: Report,
-    rejection: str | None,
+    rejection: ChecksFailed | None,
 ) -> dg.Failure:
     """Record the results, and give the error that ends the step. No `rejection` is a dry run."""
     tables = [output.table.name for output in outputs]
-    # Another asset's data is as good as it was, so its checks keep their colour.
+    # Another asset's data is as good as it was, so its checks' results in Dagster do not change.
     foreign = [r for r in report.failures if r.rejects and r.table not in tables]
     causes = ", ".join(f"{r.name} of {r.table}" if r.table else r.name for r in foreign)
-    what = "a dry run" if rejection is None else "a rejected load"
-    context = f"This is about {what}, not the table: the lake is unchanged."
-    if causes:
-        context += f" The load would have broken {causes}."
-    for output in outputs:
-        dagster_internals.log_evaluations(step, _evaluations(gate, step, output, report, context))
-    description = rejection or (
-        f"The dry run of {', '.join(map(str, tables))} would have been committed. It was rolled "
-        f"back, and this step stops so that nothing downstream runs. Its checks: {report}"
+    occasion = Occasion(
+        "dry run" if rejection is None else "rejected load",
+        remark=f"The load would have broken {escaped(causes)}." if causes else "",
     )
-    if causes:
-        description += f"\nIt would have broken a check of another table: {causes}."
-    return dg.Failure(description, _failure_metadata(report, rejection), allow_retries=False)
+    for output in outputs:
+        own = replace(occasion, partitions=output.partition_keys or ())
+        dagster_internals.log_evaluations(step, _evaluations(gate, step, output, report, own))
+
+    if rejection is None:
+        description = (
+            f"The dry run of {', '.join(map(str, tables))} would have been committed. It was "
+            "rolled back, and this step stops so that nothing downstream runs. "
+            f"Its checks: {report}"
+        )
+        return dg.Failure(description, {"outcome": "dry run"}, allow_retries=False)
+    # The load's rows are not in the lake, so only a file that kept them gives a query.
+    stopping = (replace(result, query=None) for result in report.failures if result.rejects)
+    metadata = {
+        SUMMARY_KEY: of_rejection(outputs, report, rejection.refusals),
+        **evidence(stopping, occasion),
+        "outcome": "rejected",
+    }
+    also = f"\nIt would have broken a check of another table: {causes}." if causes else ""
+    return dg.Failure(f"{rejection}{also}", metadata, allow_retries=False)
 
 
 def _evaluations(
-    gate: Gate, step: dg.OpExecutionContext, output: Output, report: Report, context: str
+    gate: Gate, step: dg.OpExecutionContext, output: Output, report: Report, occasion: Occasion
 ) -> Iterator[Evaluation]:
     table = output.table
     if table.key is None:
@@ -57,45 +72,57 @@ def _evaluations(
     for spec in dagster_internals.check_specs(step, table.key):
         if view := plain(spec.metadata, VIEW_KEY):
             shown[fold(view)] = spec.name
-    results = [result for result in report if fold(result.name) in shown]
-    passed = [result.name for result in results if result.status == "passed"]
+        elif BACKLOG_KEY in spec.metadata:
+            with suppress(LakeChecksError):  # the rejection itself must still be reported
+                yield backlog(gate, table, spec.key)
+
+    results = [r for r in report if fold(r.name) in shown and r.status != "skipped"]
     for key in (output.partition_keys or ()) if table.checks_by_partition else [None]:
-        live = _in_the_lake(gate, table, passed, key, report.snapshot_id)
+        live = _in_the_lake(gate, table, results, key, report.snapshot_id)
         for result in results:
             check = dg.AssetCheckKey(table.key, shown[fold(result.name)])
-            if live is None and result.ok:
-                continue
-            if live and (in_lake := live.get(result.name)) and in_lake.status == "failed":
-                note = "This is about the table. The load passed the check, but was not committed."
-                yield evaluation(check, in_lake, context=note, partition=key)
-            elif result.status != "skipped":
-                yield evaluation(
-                    check, result, context=context, blocking=result.rejects, partition=key
-                )
+            in_lake = live.get(result.name) if live else None
+            offered = replace(result, query=in_lake.query if in_lake and in_lake.n_fail else None)
+            if not result.ok:
+                told = occasion if live is None else _with_table_alone(occasion, result, in_lake)
+                yield evaluation(check, offered, told, blocking=result.rejects, partition=key)
+            elif in_lake and in_lake.status == "failed":
+                remark = f"This is about the table, not about the {occasion.load}, which passed."
+                standing = Occasion(None, [key] if key else (), remark=remark)
+                yield evaluation(check, in_lake, standing, partition=key)
+            elif live is not None:
+                yield evaluation(check, offered, occasion, partition=key)
+
+
+def _with_table_alone(
+    occasion: Occasion, result: CheckResult, in_lake: CheckResult | None
+) -> Occasion:
+    """Where the gate can't tell whose failures they are, the table as it stands does."""
+    if not result.n_fail or result.n_new is not None or (in_lake and in_lake.n_fail is None):
+        return occasion
+    found = "passes"
+    if in_lake and in_lake.n_fail:
+        found = f"has {counted(in_lake.n_fail, 'failing row')}"
+        found = found if in_lake.value is None else f"fails too, at {in_lake.value:g}"
+    remark = f"Without this load the table {found}. {occasion.remark}"
+    return replace(occasion, remark=remark.strip())
 
 
 def _in_the_lake(
-    gate: Gate, table: AssetTable, names: Sequence[str], key: str | None, snapshot: int | None
+    gate: Gate,
+    table: AssetTable,
+    results: Sequence[CheckResult],
+    key: str | None,
+    snapshot: int | None,
 ) -> Report | None:
-    """A pass must not turn green what fails on the table. None where that can't be told."""
-    if not names:
-        return Report()
+    """The table as it stands, but for the checks that it is known to pass. None on an error.
+
+    A pass must not turn green what fails there, and a query must find its rows there.
+    """
+    names = [r.name for r in results if r.status == "passed" or (r.n_fail and not r.n_new)]
     try:
-        if not gate.has_table(table.name):
+        if not names or not gate.has_table(table.name):
             return Report()
         return table.run_checks(gate, names, key, unless_clean_at=snapshot)
     except LakeChecksError:  # the rejection itself must still be reported
         return None
-
-
-def _failure_metadata(report: Report, rejection: str | None) -> dict[str, Any]:
-    metadata: dict[str, Any] = {"outcome": "dry run" if rejection is None else "rejected"}
-    for result in report.failures:
-        metadata |= _evidence(result) if result.rejects else {}
-    return metadata
-
-
-def _evidence(result: CheckResult) -> dict[str, Any]:
-    shown = result_metadata(result)
-    wanted = ("n_fail", "sample", "failures_path", "query")
-    return {f"{result.name}: {name}": shown[name] for name in wanted if name in shown}

@@ -1,7 +1,10 @@
 """A table as an input reads it, and as a materialization describes it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import dagster as dg
 import duckdb
 
 from dagster_lakechecks import writing
@@ -10,7 +13,8 @@ from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.source import Partition
-from dagster_lakechecks.sql.quoting import qualified
+from dagster_lakechecks.orchestration.tables import AssetTable
+from dagster_lakechecks.sql.quoting import identifier, qualified
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,28 @@ def table_at(
         return TableAt(source, columns, f" WHERE {predicate}")
 
 
-def count(database: Database, source: str) -> int:
+def table_metadata(
+    database: Database, table: AssetTable, keys: Sequence[str] | None, snapshot: int | None
+) -> dict[str, Any]:
+    """Dagster's own entries for a materialization, from which it shows row count and columns."""
+    name = table.name
+    metadata: dict[str, Any] = {
+        "dagster/table_name": f"{database.alias}.{name.schema}.{name.name}",
+        "dagster/storage_kind": "ducklake",
+    }
+    if rows := table_at(database, name, table.slice(keys), snapshot):
+        quoted = f"{identifier(name.schema)}.{identifier(name.name)}"
+        metadata["Query"] = f"SELECT * FROM {quoted}{rows.where}"
+        metadata["dagster/row_count"] = _count(database, rows.source)
+        if len(keys or ()) == 1:
+            metadata["dagster/partition_row_count"] = _count(database, rows.source + rows.where)
+        described = table.options.get("column_descriptions", {})
+        metadata["dagster/column_schema"] = dg.TableSchema(
+            [dg.TableColumn(c.name, c.type, described.get(c.name)) for c in rows.columns]
+        )
+    return metadata
+
+
+def _count(database: Database, source: str) -> int:
     with database.translating_errors("count the rows"), database.session() as session:
         return int(session.value(f"SELECT count(*) FROM {source}"))

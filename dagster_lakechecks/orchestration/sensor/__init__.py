@@ -1,1 +1,1 @@
-"""The sensor on other clients' commits."""
+"""The sensors: on other clients' commits, and on loads that someone should hear of."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.model.errors import ConfigError
@@ -18,6 +19,12 @@ class Cursor:
     """When it was made. Another lake in the same place counts from 0 again."""
     due: Mapping[str, int] = field(default_factory=dict)
     """The assets that the downstream job has yet to run for, and the snapshot of their change."""
+    changed: Sequence[Sequence[str]] = ()
+    """The tables, assets or not, that have changed since that job last started."""
+    round: Sequence[Any] | None = None
+    """The last request for the checks that the job waits on. See `hold.Round`."""
+    unloaded: Sequence[str] = ()
+    """The checks that Dagster had not loaded at the last tick, by folded name."""
 
     @classmethod
     def parse(cls, text: str) -> Cursor:

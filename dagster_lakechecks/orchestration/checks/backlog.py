@@ -1,0 +1,97 @@
+"""The check that stays yellow while a table holds failing rows, or has rows in quarantine.
+
+A load in the `load` scope passes its blocking checks whatever older rows do, and Dagster's
+automation needs that pass. This check is where those rows stay in sight.
+"""
+
+from collections.abc import Collection
+
+import dagster as dg
+
+from dagster_lakechecks.gate.gate import Gate
+from dagster_lakechecks.gate.steps import quarantine
+from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.result import CheckResult, counted
+from dagster_lakechecks.orchestration.checks.evaluations import SNAPSHOT_KEY, sample_table
+from dagster_lakechecks.orchestration.checks.naming import SHOWN_FOR_KEY
+from dagster_lakechecks.orchestration.checks.sentences import code, how_to_retry, with_sample
+from dagster_lakechecks.orchestration.dagster_internals import Evaluation, Target
+from dagster_lakechecks.orchestration.tables import AssetTable
+from dagster_lakechecks.rulebook.editing import declare
+from dagster_lakechecks.rules.kinds._kind import FigureKind
+
+BACKLOG_KEY = "lakechecks/backlog"
+"""Marks the spec of this check, in its metadata."""
+
+
+def backlog_spec(key: dg.AssetKey, table: TableName, taken: Collection[str]) -> dg.AssetCheckSpec:
+    name = "no_bad_rows_left"
+    while name in {other.replace(".", "_") for other in taken}:
+        name += "_"
+    return dg.AssetCheckSpec(
+        name,
+        asset=key,
+        description="No row of the table fails a check, and none waits in quarantine.",
+        metadata={BACKLOG_KEY: True, SHOWN_FOR_KEY: str(table)},
+    )
+
+
+def backlog(
+    gate: Gate | None, table: AssetTable, key: dg.AssetCheckKey, target: Target | None = None
+) -> Evaluation:
+    """Of the lake as it stands. With no gate there is no lake yet."""
+    failures, n_quarantined, snapshot = [], 0, None
+    if gate is not None and gate.has_table(table.name):
+        with gate.database.translating_errors(f"count the bad rows of {table.name}"):
+            snapshot = gate.database.metadata.latest()
+            failures = _failures(gate, table, snapshot)
+            n_quarantined = _quarantined(gate, table)
+
+    sentences, queries = [], {}
+    for result in failures:
+        name = code(result.name)
+        if result.n_fail is None:
+            sentences.append(f"{name} could not run.")
+        else:
+            sentences.append(f"{name} has {counted(result.n_fail, 'failing row')} in the table.")
+            queries[f"{result.name}: query"] = result.query
+    if n_quarantined:
+        aside = code(quarantine.table_for(table.name))
+        sentences += [f"{aside} holds {counted(n_quarantined, 'row')}.", how_to_retry(table.name)]
+        queries["quarantined: query"] = quarantine.rows_of(table.name)
+    sample = failures[0].sample if failures else ()
+    metadata = {
+        "sample": sample_table(sample) if sample else None,
+        **queries,
+        "n_fail": sum(result.n_fail or 0 for result in failures),
+        "n_quarantined": n_quarantined,
+        SNAPSHOT_KEY: snapshot,
+    }
+    text = " ".join(sentences) or "No row of the table fails a check, and none is in quarantine."
+    return Evaluation(
+        asset_key=key.asset_key,
+        check_name=key.name,
+        passed=not sentences,
+        metadata={name: value for name, value in metadata.items() if value is not None},
+        target_materialization_data=target,
+        severity=dg.AssetCheckSeverity.WARN,
+        description=with_sample(text, sample),
+        blocking=False,
+    )
+
+
+def _failures(gate: Gate, table: AssetTable, snapshot: int) -> list[CheckResult]:
+    """A check whose stamp shows no failing row is not run, so a clean table costs no scan."""
+    names = [
+        entry.name
+        for entry in declare(gate.book(), [table.declaration])
+        if entry.owner == table.name and entry.sql and not isinstance(entry.kind, FigureKind)
+    ]
+    return list(table.run_checks(gate, names, None, unless_clean_at=snapshot).failures)
+
+
+def _quarantined(gate: Gate, table: AssetTable) -> int:
+    if not gate.has_table(quarantine.table_for(table.name)):
+        return 0
+    with gate.database.user_connection() as connection:
+        return len(connection.sql(quarantine.rows_of(table.name)))
