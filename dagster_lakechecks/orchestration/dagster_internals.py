@@ -48,12 +48,15 @@ def resource_configs(
     step: dg.OpExecutionContext, base: type
 ) -> Iterator[tuple[str, Any, Mapping[str, Any], Mapping[str, Any]]]:
     """The job's resources of a class: key, class, config as defined, and config in this run."""
-    launched = step.get_step_execution_context().resolved_run_config.resources
+    # The resolved config leaves out a resource that no step asks for.
+    given = step.get_step_execution_context().resolved_run_config.original_config_dict or {}
     for key, definition in step.job_def.resource_defs.items():
         kind = getattr(definition, "configurable_resource_cls", object)
-        if issubclass(kind, base) and key in launched:
-            defined = process_config(definition.config_schema.config_type, {})
-            yield key, kind, defined.value or {}, launched[key].config
+        if issubclass(kind, base):
+            schema = dg.Shape({"config": definition.config_schema.as_field()})
+            defined = process_config(schema, {}).value or {}
+            launched = process_config(schema, given.get("resources", {}).get(key, {})).value or {}
+            yield key, kind, defined.get("config", {}), launched.get("config", {})
 
 
 def check_specs(step: dg.OpExecutionContext, key: dg.AssetKey) -> list[dg.AssetCheckSpec]:

@@ -29,28 +29,30 @@ def as_launched(nested: LakeResource, step: dg.OpExecutionContext) -> LakeResour
 
     Dagster gives run config only to the latter.
     """
-    own = _options(nested)
-    twins: dict[str, LakeResource] = {}
-    neighbours = []
-    for key, kind, defined, launched in dagster_internals.resource_configs(step, LakeResource):
+    configs = list(dagster_internals.resource_configs(step, LakeResource))
+    if all(launched == defined for _, _, defined, launched in configs):
+        return nested
+    own, twins, changed = _options(nested), [], {}
+    for key, kind, defined, launched in configs:
         if not any(defined.get(name) for name in _PLACES):
             continue
         before = _options(kind(**defined))
-        if before == own:
-            twins[key] = kind(**launched)
-        elif launched != defined and all(before[name] == own[name] for name in _PLACES):
-            neighbours += [key] * (_options(kind(**launched)) != own)
-    found = list(twins.values())
-    if any(_options(twin) != _options(found[0]) for twin in found) or (neighbours and not twins):
-        raise ConfigError(
-            f"The run config changes a lake among the resources {', '.join(twins or neighbours)}, "
-            "and it is not clear that the IO manager should follow. Nothing was read or written. "
-            "Give LakeIOManager the very LakeResource that it is to follow, under one key."
-        )
-    if not found or _options(found[0]) == own:
+        twins += [key] * (before == own)
+        if launched != defined and all(before[name] == own[name] for name in _PLACES):
+            changed[key] = kind(**launched)
+    # Of two resources for one place, the one with the same options is meant.
+    changed = {key: lake for key, lake in changed.items() if key in twins or not twins}
+    if all(_options(lake) == own for lake in changed.values()):
         return nested
-    found[0].setup_for_execution(nested.get_resource_context())
-    return found[0]
+    if len(twins) != 1:
+        raise ConfigError(
+            f"The run config changes the lake {', '.join(changed)}, and it is not clear that the "
+            "IO manager should follow. Nothing was read or written. Give LakeIOManager the very "
+            "LakeResource that it is to follow, and list that under one key."
+        )
+    lake: LakeResource = changed[twins[0]]
+    lake.setup_for_execution(nested.get_resource_context())
+    return lake
 
 
 def _options(lake: LakeResource) -> dict[str, Any]:

@@ -36,6 +36,7 @@ def customers() -> pa.Table:
     **SHOP,
     deps=[customers],
     partitions_def=dg.DailyPartitionsDefinition("2025-01-01"),
+    backfill_policy=dg.BackfillPolicy.single_run(),
     metadata=lake_table(
         partition_expr="day",
         partition_by="month(day)",
@@ -67,7 +68,8 @@ def customers() -> pa.Table:
 )
 def orders(context: dg.AssetExecutionContext) -> pa.Table:
     """The web shop's orders. A day that is loaded again replaces itself."""
-    return pa.Table.from_pylist(fetch_orders(date.fromisoformat(context.partition_key)))
+    days = map(date.fromisoformat, context.partition_keys)
+    return pa.Table.from_pylist([order for day in days for order in fetch_orders(day)])
 
 
 def fetch_orders(day: date) -> list[dict]:

@@ -6,6 +6,8 @@ import dagster as dg
 
 from dagster_lakechecks import Lake, LakeIOManager, LakeResource, build_lake_checks
 
+QUIET = {"console": {"config": {"log_level": "CRITICAL"}}}
+
 
 @dataclass
 class Run:
@@ -65,7 +67,7 @@ class Project:
             **more,
         )
 
-    def run(self, *assets, select=None, key=None, keys=None):
+    def run(self, *assets, select=None, key=None, keys=None, config=None):
         job = dg.define_asset_job("job", select or dg.AssetSelection.all())
         names = ("dagster/asset_partition_range_start", "dagster/asset_partition_range_end")
         result = (
@@ -76,7 +78,7 @@ class Project:
                 raise_on_error=False,
                 partition_key=key,
                 tags=dict(zip(names, keys, strict=True)) if keys else None,
-                run_config={"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
+                run_config={"loggers": QUIET, **(config or {})},
             )
         )
         return Run(result, self.instance.all_logs(result.run_id))

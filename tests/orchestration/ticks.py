@@ -14,7 +14,8 @@ def execute(definitions, instance, request):
             asset_check_selection=set(request.asset_check_keys),
         )
     quiet = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
-    result = job.execute_in_process(quiet, instance, raise_on_error=False, tags=request.tags)
+    config = {**request.run_config, **quiet}
+    result = job.execute_in_process(config, instance, raise_on_error=False, tags=request.tags)
     return Run(result, instance.all_logs(result.run_id))
 
 
@@ -43,6 +44,14 @@ class Daemon:
 
     def launch(self):
         return [execute(self.definitions, self.project.instance, r) for r in self.requests]
+
+    def settle(self):
+        """Tick and run until nothing is left to do, and give the names of the jobs that ran."""
+        ran = []
+        while self.tick().requests:
+            ran += self.jobs
+            self.launch()
+        return ran
 
     @property
     def jobs(self):

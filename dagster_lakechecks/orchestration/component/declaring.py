@@ -18,7 +18,7 @@ from dagster_lakechecks.rulebook.records import RULES_TABLE
 class DeclaringResource(LakeResource):
     """The lake of a `LakeComponent`. Its loads are gated by the rules in the YAML too."""
 
-    declared: str = pydantic.Field(default="[]", description="The tables' rules, as JSON.")
+    declared: str = "[]"
 
     def _standing(self) -> list[Declaration]:
         listed = json.loads(self.declared)
@@ -27,10 +27,19 @@ class DeclaringResource(LakeResource):
         ]
 
 
-def encode(declarations: Sequence[Declaration]) -> str:
-    """As text, since Dagster's config would read a rule's `{"env": …}` as a variable."""
-    return json.dumps(
+def resource_class(declarations: Sequence[Declaration]) -> type[DeclaringResource]:
+    """The rules are the class's default, since run config resets each option that it leaves out."""
+    # As text, since Dagster's config would read a rule's `{"env": …}` as a variable.
+    text = json.dumps(
         [[d.table.to_json(), [rule.to_json() for rule in d.rules], d.origin] for d in declarations]
+    )
+    declared = pydantic.Field(default=text, description="The tables' rules, as JSON.")
+    return pydantic.create_model(
+        DeclaringResource.__name__,
+        __base__=DeclaringResource,
+        __module__=__name__,
+        __doc__=DeclaringResource.__doc__,
+        declared=(str, declared),
     )
 
 

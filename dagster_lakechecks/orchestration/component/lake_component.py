@@ -23,7 +23,6 @@ from dagster_lakechecks.orchestration.component.attributes import (
     SensorModel,
     UpkeepModel,
 )
-from dagster_lakechecks.orchestration.component.declaring import DeclaringResource
 from dagster_lakechecks.orchestration.component.inventory import Inventory
 from dagster_lakechecks.orchestration.component.placement import Placement
 from dagster_lakechecks.orchestration.component.yaml_source import at, pointing_at
@@ -162,17 +161,10 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
                 lake, assets, inventory.checks, resource_key=self.resource_key
             )
         self._warn_of_unknown_checks(place, checks, inventory)
-        resource = DeclaringResource(
-            **self.lake,
-            severities=dict(self.severities),
-            declared=declaring.encode(
-                # An asset with no rule left is there too, so that its next load drops the old ones.
-                [
-                    t.declaration
-                    for t in tables.values()
-                    if t in declared or t.name in placement.gated
-                ]
-            ),
+        # An asset with no rule left is there too, so that its next load drops the old ones.
+        standing = [t for t in tables.values() if t in declared or t.name in placement.gated]
+        resource = declaring.resource_class([table.declaration for table in standing])(
+            **self.lake, severities=dict(self.severities)
         )
         origin = f"component:{self.resource_key}"
         unloaded = [table.declaration for table in declared if table.name not in placement.gated]

@@ -52,7 +52,9 @@ def test_an_outside_commit_is_a_materialization_and_a_run_of_its_checks(project,
     )
     assert daemon.tick().news == OF_ORDERS
     expected = {"outcome": "ungated", "author": "ETL", "message": "Fix", "commits": 2}
-    assert values(daemon.events["orders"]).items() >= expected.items()
+    shown = values(daemon.events["orders"])
+    assert shown.items() >= {**expected, "dagster/row_count": 4}.items()
+    assert [column.name for column in shown["dagster/column_schema"].columns] == ["id"]
     (run,) = daemon.launch()
     assert (run.passed, run.materialized) == ({"positive": False, "known": False}, {})
 
@@ -171,11 +173,13 @@ def test_changed_checks_run_and_new_and_dropped_ones_are_named(project, daemon):
         "CREATE VIEW checks.small AS FROM main.big",
         "DROP VIEW checks.known",
     )
-    assert daemon.tick().news == NOTHING
-    assert "has not loaded: small. The lake no longer has these checks: known." in daemon.said
+    assert daemon.tick().jobs == ["lake_commits_unloaded_checks"]
+    said = daemon.tick().said
+    assert "has not loaded: small. The lake no longer has these checks: known." in said
     outside(project, "INSERT INTO orders VALUES (1)")
     assert daemon.tick().news == ({"orders"}, {"positive"})
     daemon.reload()
+    assert daemon.tick().news == (set(), {"small"})
     assert "Reload" not in daemon.tick().said
 
     outside(project, "CREATE OR REPLACE VIEW big AS FROM main.other WHERE id > 1")
