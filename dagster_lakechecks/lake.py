@@ -9,7 +9,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, Unpack, get_type_
 
 import duckdb
 
-from dagster_lakechecks.audit import history, onset, rule_history, verification
+from dagster_lakechecks.audit import history, onset, results, rule_history, verification
 from dagster_lakechecks.audit.findings import Verification
 from dagster_lakechecks.audit.history import HistoryEntry
 from dagster_lakechecks.audit.onset import Onset
@@ -248,6 +248,18 @@ class Lake:
             require_count("limit", limit)
         with self._database.translating_errors("read the history"):
             return history.history(self._gate, self._selection(table).table, limit)
+
+    def results(self, table: TableLike | None = None) -> duckdb.DuckDBPyRelation:
+        """One row for each check and gated commit, oldest first, archived commits too.
+
+        With `table`, only the checks that it owns. The columns are `snapshot_id`, `time`,
+        `table_schema`, `table_name`, `check_name`, `status`, `severity`, `action`, `scope`,
+        `n_fail`, `n_new`, `n_checked`, `n_quarantined`, `value`, `author`, `run_id`, `partitions`
+        and `expired`.
+        """
+        with self._database.translating_errors("read the results"):
+            rows = results.results(self._gate, self._selection(table).table)
+            return relations.of_rows(self._gate, rows)
 
     def rule_history(self, name: str, *, progress: Progress = quietly) -> list[RuleVersion]:
         """Each version of a check, oldest first. It may have been dropped since."""

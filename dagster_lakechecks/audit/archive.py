@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import pyarrow as pa
 
+from dagster_lakechecks.audit.definitions import Definitions, Redefined
 from dagster_lakechecks.catalog.database import Database, Row, Session, unique_name
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.catalog.tables import ensure_schema, list_tables
@@ -39,6 +40,12 @@ def archived_table_ids(database: Database, table: TableName) -> set[int]:
     return {entry["id"] for entry in named if TableName(*entry["table"]) == table}
 
 
+def archived_redefinitions(database: Database) -> dict[int, Redefined]:
+    """What the catalog told of each commit's views and macros, before they expired with it."""
+    rows = _read(database, "SELECT snapshot_id, record->>'$.redefined' FROM {archive}")
+    return {id_: Redefined(**json.loads(text)) for id_, text in rows if text}
+
+
 def store(session: Session, snapshots: Sequence[Snapshot]) -> None:
     """Add the snapshots that are not there yet.
 
@@ -48,6 +55,7 @@ def store(session: Session, snapshots: Sequence[Snapshot]) -> None:
     names: dict[int, dict[tuple[str, ...], None]] = defaultdict(dict)
     for naming in session.database.metadata.namings():
         names[naming.table_id][tuple(naming.name.to_json())] = None
+    definitions = Definitions(session.database)
     records = [
         {
             **{name: getattr(snapshot, name) for name in _TEXTS},
@@ -56,6 +64,7 @@ def store(session: Session, snapshots: Sequence[Snapshot]) -> None:
                 for id_ in sorted(snapshot.changes.table_ids)
                 for name in names[id_]
             ],
+            "redefined": definitions.redefined(snapshot)._asdict(),
         }
         for snapshot in snapshots
     ]

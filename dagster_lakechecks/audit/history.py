@@ -1,17 +1,17 @@
 """The commits of a lake or of one table, and what the gate said of each."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
 from typing import Any
 
-from dagster_lakechecks.audit.archive import ARCHIVE_TABLE, archived_table_ids
+from dagster_lakechecks.audit.archive import ARCHIVE_TABLE
 from dagster_lakechecks.audit.timeline import Timeline
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.gate.gate import Gate
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, INTERNAL_SCHEMA, TableName
+from dagster_lakechecks.model.names import INTERNAL_SCHEMA, TableName
 from dagster_lakechecks.model.result import TableWrite
 from dagster_lakechecks.model.stamp import Stamp, dumps
 from dagster_lakechecks.rulebook.book import read_check
@@ -32,7 +32,8 @@ class HistoryEntry:
     tables: tuple[TableName, ...] = ()
     """The tables that it changed."""
     changed_rules: bool = False
-    """It changed a view, a macro or a stored policy."""
+    """It changed a view, a macro or a stored policy. `changed_checks` and `changed_views` tell
+    which."""
     failed: Mapping[str, int | None] = field(default_factory=dict)
     """The checks that did not pass, with their counts. An ungated commit's are its own claim."""
     writes: tuple[TableWrite, ...] = ()
@@ -43,6 +44,17 @@ class HistoryEntry:
     """Its `commit_extra_info`, where that is no stamp of ours."""
     expired: bool = False
     """Its data is gone, and this entry is from upkeep's archive."""
+    changed_checks: bool | None = False
+    """It changed a check, its policy, or a view or macro that it reads. None if that is lost."""
+    changed_views: bool | None = False
+    """It changed a view or a macro that is no check. None if that is lost."""
+    rows: int | None = None
+    """Those that landed, or that a statement changed: in a table's history, that table's alone.
+    None where no stamp tells of a write."""
+    rows_removed: int | None = None
+    rows_quarantined: int | None = None
+    partitions: tuple[str, ...] = ()
+    """Dagster's partition keys, or else the business dates."""
 
 
 def history(gate: Gate, table: TableName | None, limit: int | None) -> list[HistoryEntry]:
@@ -52,7 +64,7 @@ def history(gate: Gate, table: TableName | None, limit: int | None) -> list[Hist
     for commit in reversed(commits_of(gate, timeline, table)):
         if len(entries) == limit:
             break
-        entries.append(describe_commit(timeline, commit))
+        entries.append(describe_commit(timeline, commit, table))
     return entries
 
 
@@ -61,9 +73,7 @@ def commits_of(gate: Gate, timeline: Timeline, table: TableName | None) -> list[
     if table is None:
         return [commit for commit in timeline.commits.values() if commit.id]  # 0 is the empty lake
     timeline.require_table(table)
-    ids = timeline.ids_of([table])
-    if len(timeline.commits) > len(timeline.live):
-        ids |= archived_table_ids(gate.database, table)
+    ids = timeline.ids_ever(table)
     edits = set(_check_edits(gate, timeline, table))
     spelled = dumps(table.name).lower()
 
@@ -75,6 +85,7 @@ def commits_of(gate: Gate, timeline: Timeline, table: TableName | None) -> list[
             or table in commit.changes.created
             or not ids.isdisjoint(commit.changes.table_ids)
             or any(timeline.id_at(name, commit.id) in ids for name in commit.changes.created)
+            or any(table in reading.tables for reading in timeline.definitions.readers(commit))
         ):
             return True
         # Decoding is the costly part, so other tables' stamps are passed over by their text.
@@ -85,9 +96,12 @@ def commits_of(gate: Gate, timeline: Timeline, table: TableName | None) -> list[
     return list(filter(concerns, timeline.commits.values()))
 
 
-def describe_commit(timeline: Timeline, commit: Snapshot) -> HistoryEntry:
+def describe_commit(
+    timeline: Timeline, commit: Snapshot, table: TableName | None = None
+) -> HistoryEntry:
     stamp, changed = _outline(commit), timeline.tables_changed(commit)
     changed |= {write.table for write in stamp.writes} if stamp else set()
+    redefined = timeline.redefined(commit)
     entry = HistoryEntry(
         commit.id,
         commit.time,
@@ -97,17 +111,48 @@ def describe_commit(timeline: Timeline, commit: Snapshot) -> HistoryEntry:
         tuple(sorted((table for table in changed if table.schema != INTERNAL_SCHEMA), key=str)),
         timeline.changes_rules(commit),
         expired=commit.id not in timeline.live,
+        changed_checks=redefined.checks,
+        changed_views=redefined.views,
     )
     if stamp is None:
         return replace(entry, failed=claimed_failures(commit), extra_info=commit.extra_info)
-    run_id = (stamp.dagster or {}).get("run_id")
+    names = changed if table is None else timeline.names_of(table, commit, stamp)
+    if writes := [write for write in stamp.writes if write.table in names]:
+        entry = replace(
+            entry,
+            rows=sum(write.rows for write in writes),
+            rows_removed=sum(write.rows_removed for write in writes),
+            rows_quarantined=sum(write.rows_quarantined for write in writes),
+        )
     return replace(
         entry,
         failed={result.name: result.n_fail for result in stamp.report.failures},
         writes=stamp.writes,
-        run_id=None if run_id is None else str(run_id),
+        run_id=run_of(stamp),
         metadata=stamp.metadata,
+        partitions=partitions_of(stamp, writes or stamp.writes),
     )
+
+
+def run_of(stamp: Stamp) -> str | None:
+    run_id = (stamp.dagster or {}).get("run_id")
+    return None if run_id is None else str(run_id)
+
+
+def partitions_of(stamp: Stamp, writes: Iterable[TableWrite]) -> tuple[str, ...]:
+    """Dagster's keys, or else these writes' business dates. A stamp's `dagster` can be anything."""
+    keys = [
+        key
+        for asset in _items((stamp.dagster or {}).get("assets"))
+        if isinstance(asset, dict)
+        for key in _items(asset.get("partitions"))
+    ]
+    dates = (write.business_date for write in writes if write.business_date)
+    return tuple(dict.fromkeys(map(str, keys or dates)))
+
+
+def _items(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def outcome_of(timeline: Timeline, commit: Snapshot, stamp: Stamp | None) -> str:
@@ -153,8 +198,8 @@ def _document(commit: Snapshot) -> Mapping[str, Any]:
 def _check_edits(gate: Gate, timeline: Timeline, table: TableName) -> Iterator[int]:
     """The commits that made or dropped a check over the table, and whose stamps don't say so."""
     namespace = cache(gate.namespace)
-    for sql, begin, end in gate.database.metadata.view_versions(CHECKS_SCHEMA):
-        made = timeline.commits.get(begin)
+    for check in timeline.definitions.checks:
+        made, end = timeline.commits.get(check.begin), check.end
         ids = ([made.id] if made and not made.stamp else []) + ([] if end is None else [end])
-        if ids and table in read_check(sql, namespace()).tables:
+        if ids and table in read_check(check.sql, namespace()).tables:
             yield from ids

@@ -52,16 +52,31 @@ ORDER BY place
 
 
 @dataclass(frozen=True)
-class Naming:
-    """The snapshots during which a table had one name. A table keeps its id when it is renamed."""
-
-    table_id: int
-    name: TableName
+class _Span:
     begin: int
     end: int | None
 
     def holds_at(self, snapshot_id: int) -> bool:
         return self.begin <= snapshot_id and (self.end is None or snapshot_id < self.end)
+
+
+@dataclass(frozen=True)
+class Naming(_Span):
+    """The snapshots during which a table had one name. A table keeps its id when it is renamed."""
+
+    table_id: int
+    name: TableName
+
+
+@dataclass(frozen=True)
+class Definition(_Span):
+    """The snapshots during which a view or a macro had one name and one body."""
+
+    id: int
+    name: TableName
+    sql: str
+    """As a SELECT."""
+    is_macro: bool
 
 
 @dataclass(frozen=True)
@@ -205,19 +220,25 @@ class Metadata:
             "FROM {schema}ducklake_table t JOIN {schema}ducklake_schema s USING (schema_id)"
         )
         return [
-            Naming(int(id_), TableName(schema, name), int(begin), _id(end))
+            Naming(int(begin), _id(end), int(id_), TableName(schema, name))
             for id_, schema, name, begin, end in rows
         ]
 
-    def view_versions(self, schema: str) -> list[tuple[str, int, int | None]]:
-        """The SQL of each view that a schema has had, and the snapshots that began and ended it."""
+    def definitions(self) -> list[Definition]:
+        """Each version of a view or a macro that some snapshot still has."""
         rows = self.read(
-            "SELECT v.sql, v.begin_snapshot, v.end_snapshot FROM {schema}ducklake_view v "
-            "JOIN {schema}ducklake_schema s USING (schema_id) "
-            f"WHERE lower(schema_name) = {literal(schema)}"
+            "SELECT d.*, schema_name FROM (SELECT view_id AS id, view_name AS name, sql, "
+            "'view' AS kind, begin_snapshot, end_snapshot, schema_id FROM {schema}ducklake_view "
+            "UNION ALL SELECT macro_id, macro_name, i.sql, i.type, begin_snapshot, end_snapshot, "
+            "schema_id FROM {schema}ducklake_macro JOIN {schema}ducklake_macro_impl i "
+            "USING (macro_id)) d JOIN {schema}ducklake_schema USING (schema_id)"
         )
         lake = identifier(self._config.alias)
-        return [(sql.replace("{DUCKLAKE_CATALOG}", lake), int(a), _id(b)) for sql, a, b in rows]
+        return [
+            Definition(int(a), _id(b), int(id_), TableName(schema, name), select, kind != "view")
+            for id_, name, sql, kind, a, b, _, schema in rows
+            for select in ["SELECT " * (kind == "scalar") + sql.replace("{DUCKLAKE_CATALOG}", lake)]
+        ]
 
     def layout(self, table: TableName) -> list[Row]:
         """Its comments, partitioning and defaults: what each is about, its column, and its text."""

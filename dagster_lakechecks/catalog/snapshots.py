@@ -39,6 +39,8 @@ class Changes:
     """Some view was made, altered or dropped."""
     unknown: bool = False
     """It changed a macro, or did something that this release does not know: any count may move."""
+    defined: frozenset[TableName | int] = frozenset()
+    """Views and macros: by name those that were made, and by id those altered or dropped."""
 
     def touches(self, table_ids: Iterable[int], names: Iterable[TableName]) -> bool:
         return (
@@ -54,18 +56,20 @@ def listed_changes(changes_made: str | None) -> list[tuple[str, str]]:
 
 
 def parse_changes(changes_made: str | None) -> Changes:
-    table_ids, created = set(), set()
+    table_ids, created, defined = set(), set(), set[TableName | int]()
     views = unknown = False
     for kind, subject in listed_changes(changes_made):
         parts = [part.replace('""', '"') for part in _NAME_PART.findall(subject)]
         views |= kind in _CHANGES_VIEW
+        if kind.endswith(("_view", "_macro")) and (subject.isdigit() or len(parts) == 2):
+            defined.add(TableName(*parts) if parts else int(subject))
         if kind in CHANGES_TABLE and subject.isdigit():
             table_ids.add(int(subject))
         elif kind in _CREATES and len(parts) == 2:
             created.add(TableName(*parts))
         elif kind not in _HARMLESS:
             unknown = True
-    return Changes(frozenset(table_ids), frozenset(created), views, unknown)
+    return Changes(frozenset(table_ids), frozenset(created), views, unknown, frozenset(defined))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import click
 from dagster_lakechecks.cli import output
 from dagster_lakechecks.cli.options import at_snapshot, lake_command, under_rules
 from dagster_lakechecks.cli.output import FAIL, PASS, say, say_json, say_table
-from dagster_lakechecks.reporting.text import printable, shortened
+from dagster_lakechecks.reporting.text import printable, shortened, what_changed
 
 if TYPE_CHECKING:
     from dagster_lakechecks.audit.history import HistoryEntry
@@ -34,19 +34,25 @@ def history(lake: Lake, as_json: bool, **which: Any) -> int:
 
 
 def _say_commits(entries: list[HistoryEntry]) -> None:
-    header = ("snapshot", "time (UTC)", "outcome", "author", "changed", "failed checks", "run")
-    say_table((*header, "message", "extra info"), map(_row_of, entries), status=2)
+    header = (
+        *("snapshot", "time (UTC)", "outcome", "author", "changed"),
+        *("rows", "removed", "quarantined", "partitions"),
+        *("failed checks", "run", "message", "extra info"),
+    )
+    say_table(header, map(_row_of, entries), status=2)
 
 
 def _row_of(entry: HistoryEntry) -> tuple[object, ...]:
+    by_sql = any(write.mode == "sql" for write in entry.writes)  # which may have deleted them
     return (
         f"{entry.snapshot_id} (expired)" if entry.expired else entry.snapshot_id,
         entry.time,
         _loud(entry.outcome),
         entry.author,
-        ", ".join(
-            [*map(str, entry.tables), *(["(rules or views)"] if entry.changed_rules else [])]
-        ),
+        what_changed(entry),
+        None if entry.rows is None else f"{entry.rows:,}{' (SQL)' * by_sql}",
+        *(f"{n:,}" if n else None for n in (entry.rows_removed, entry.rows_quarantined)),
+        shortened(", ".join(entry.partitions)),
         ", ".join(name if n is None else f"{name} ({n:,})" for name, n in entry.failed.items()),
         entry.run_id,
         shortened(entry.message),

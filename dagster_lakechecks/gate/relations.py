@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, cast
 
+import pyarrow as pa
 from duckdb import DuckDBPyConnection, DuckDBPyRelation, Expression
 
 from dagster_lakechecks.catalog.database import Parameters, Session, use_schema
@@ -40,6 +41,11 @@ def failing_rows(gate: Gate, select: Callable[[Rulebook], list[Entry]]) -> DuckD
     session = Session(gate.database, connection := gate.database.cursor())
     use_schema(connection, session.alias, "main")
     return for_reading(connection, connection.sql(Scans(session).view(entry)), book.namespace)
+
+
+def of_rows(gate: Gate, rows: pa.Table) -> DuckDBPyRelation:
+    connection = gate.database.user_connection()
+    return for_reading(connection, connection.from_arrow(rows), gate.namespace(tables=()))
 
 
 def require_query(sql: str, namespace: Namespace, what: str) -> None:

@@ -3,10 +3,14 @@
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import click
 
 from dagster_lakechecks.model.result import Report
+
+if TYPE_CHECKING:
+    from dagster_lakechecks.audit.history import HistoryEntry
 
 _WIDEST_CELL = 80
 _COLOURS = {
@@ -56,6 +60,18 @@ def paragraphs(report: Report) -> Iterator[str]:
             yield table(
                 list(result.sample[0]), map(with_nulls, (r.values() for r in result.sample))
             )
+
+
+def what_changed(entry: "HistoryEntry") -> str:
+    words = {
+        (True, True): "(rules and views)",
+        (True, False): "(rules)",
+        (True, None): "(rules)",
+        (False, True): "(views)",
+        (None, True): "(views, perhaps rules)",
+        (None, None): "(rules or views)",
+    }.get((entry.changed_checks, entry.changed_views))
+    return ", ".join([*map(str, entry.tables), *([words] if words else [])])
 
 
 def with_nulls(row: Iterable[object]) -> list[object]:

@@ -1,9 +1,9 @@
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
 from dagster_lakechecks import ConfigError, rules
-from tests.audit.stories import expire, tell_cars_story
+from tests.audit.stories import expire, set_extra_info, tell_cars_story
 from tests.support import latest_snapshot, outside, stamp, table
 
 
@@ -141,3 +141,70 @@ def test_expired_commits_stay_in_the_history_and_are_never_verified(lake):
     assert [(v.change, v.author) for v in lake.rule_history("r")] == [("added", "me")]
     onset = lake.first_failure("r")
     assert (onset.commit.snapshot_id, onset.exact) == (bad, True)
+
+
+def test_a_history_shows_the_rows_and_partitions_of_its_table(lake, lake_options):
+    positive = rules.accepted_range("a", 0, action="quarantine")
+    lake.write("t", table(a=[1, 2]))
+    with lake.transaction() as tx:
+        tx.write("t", table(a=[3, 4, 5, -1]), checks=[positive], business_date=date(2026, 3, 1))
+        tx.write("u", table(a=[1]), business_date=date(2026, 3, 2))
+    outside(lake, "DELETE FROM t WHERE a = 3")
+
+    def rows(entry):
+        return entry.rows, entry.rows_removed, entry.rows_quarantined, entry.partitions
+
+    ungated, both, _ = lake.history("t")
+    assert (rows(ungated), rows(both)) == ((None, None, None, ()), (3, 2, 1, ("2026-03-01",)))
+    assert rows(lake.history()[1]) == (4, 2, 1, ("2026-03-01", "2026-03-02"))
+
+    by_dagster = stamp(lake, both.snapshot_id)
+    assets = [{"partitions": ["eu", "us"]}, {"partitions": ["eu"]}, {"partitions": None}, 7]
+    by_dagster["lakechecks"]["dagster"] = {"run_id": "run", "assets": assets}
+    set_extra_info(lake_options["path"], both.snapshot_id, by_dagster)
+    assert lake.history("t")[1].partitions == ("eu", "us")
+    assert lake.results().select("run_id, partitions").fetchall() == [("run", ["eu", "us"])]
+
+
+@pytest.mark.parametrize(
+    "backend", ["sqlite", pytest.param("duckdb", marks=pytest.mark.e2e), "postgres"]
+)
+def test_a_change_of_rules_is_told_from_one_of_other_views(lake):
+    lake.write("t", table(a=[1]), checks=[rules.batch_size(min=1)])
+    rule, view, both = (True, False), (False, True), (True, True)
+    edits = [
+        ("CREATE VIEW inner_view AS FROM t", view),
+        ("CREATE MACRO most() AS 9", view),
+        ("CREATE VIEW outer_view AS FROM inner_view WHERE a > most()", view),
+        ("CREATE VIEW checks.small AS FROM outer_view", rule),
+        ("CREATE OR REPLACE VIEW inner_view AS FROM t WHERE a < 0", both),
+        ("CREATE OR REPLACE MACRO most() AS 8", both),
+        ("CREATE MACRO unused() AS TABLE FROM t", view),
+        ("CREATE VIEW plain AS FROM t", view),
+        ("DROP VIEW plain", view),
+        ("COMMENT ON VIEW checks.small IS 'a is small'", rule),
+        ("ALTER VIEW inner_view RENAME TO renamed", both),
+        ("DROP VIEW checks.small", rule),
+        ("DROP MACRO most", view),
+        ("INSERT INTO t VALUES (2)", (False, False)),
+    ]
+    outside(lake, "CREATE SCHEMA IF NOT EXISTS checks")
+    ids = [commit_outside(lake, sql, None) for sql, _ in edits]
+
+    def told():
+        entries = {entry.snapshot_id: entry for entry in lake.history()}
+        assert [entries[id_].changed_rules for id_ in ids] == [any(kinds) for _, kinds in edits]
+        return [(entries[id_].changed_checks, entries[id_].changed_views) for id_ in (1, *ids)]
+
+    assert told() == [rule, *(kinds for _, kinds in edits)]
+    assert {ids[4], ids[5]} <= {entry.snapshot_id for entry in lake.history("t")}
+    lake.upkeep(keep=timedelta(0), grace=timedelta(0))
+    assert told() == [rule, *(kinds for _, kinds in edits)]
+
+
+def test_a_dropped_view_that_the_catalog_has_forgotten_is_not_called_harmless(lake):
+    made = commit_outside(lake, "CREATE VIEW v AS SELECT 1", None)
+    outside(lake, "DROP VIEW v")
+    expire(lake, made)
+    (entry,) = lake.history()
+    assert (entry.changed_rules, entry.changed_checks, entry.changed_views) == (True, None, None)
