@@ -17,6 +17,8 @@ from dagster_lakechecks.reporting.as_json import report_json
 from dagster_lakechecks.reporting.text import with_nulls
 
 if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
+
     from dagster_lakechecks.gate.gate import Gate
     from dagster_lakechecks.lake import Lake
 
@@ -77,16 +79,22 @@ _IN_WORDS = {
 @click.argument("name", metavar="CHECK")
 @at_snapshot
 @under_rules
-@click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
+@click.option("--limit", type=click.IntRange(1), help="[default: 100, and all with --out]")
+@click.option("--out", metavar="FILE", help="Write them to a .csv or .parquet file.")
 @click.pass_obj
-def rows(gate: Gate, /, lake: Lake, as_json: bool, limit: int, **which: Any) -> int:
-    """Show the rows that fail CHECK."""
+def rows(
+    gate: Gate, /, lake: Lake, as_json: bool, limit: int | None, out: str | None, **which: Any
+) -> int:
+    """Show the rows that fail CHECK, or write them to a file."""
     if not gate.database.show_values:
         raise ConfigError(
             "--sample 0 keeps row values out of the output. Leave it out to see rows."
         )
     with gate.database.translating_errors(f"read the failing rows of {which['name']}"):
         failing = lake.failing_rows(**which)
+        if out is not None:
+            return _save(failing, out, limit, as_json)
+        limit = limit or 100
         cells = (
             f"#{i}" if type_.id.endswith(_PLAIN_TYPES) else f"CAST(#{i} AS VARCHAR)"
             for i, type_ in enumerate(failing.types, start=1)
@@ -101,6 +109,19 @@ def rows(gate: Gate, /, lake: Lake, as_json: bool, limit: int, **which: Any) -> 
     if len(found) > limit:
         click.echo(f"There are more than these {limit:,} rows. Raise --limit.", err=True)
     return FAIL if found else PASS
+
+
+def _save(failing: DuckDBPyRelation, out: str, limit: int | None, as_json: bool) -> int:
+    from dagster_lakechecks.reporting.row_files import save_rows
+
+    save_rows(failing if limit is None else failing.limit(limit), out)
+    n_fail = len(failing)
+    n_written = min(n_fail, limit or n_fail)
+    if as_json:
+        say_json({"out": out, "rows": n_written, "n_fail": n_fail})
+    else:
+        say(f"Wrote {n_written:,} of {n_fail:,} failing rows to {out}.")
+    return FAIL if n_fail else PASS
 
 
 @lake_command("suggest")

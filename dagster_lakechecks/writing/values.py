@@ -69,18 +69,20 @@ PLACEHOLDERS = Hazard(
     "DuckLake would replace it in its statistics, and filters would then miss rows. Spell it "
     "another way, or store the column as BLOB.",
 )
+ODD_INTERVALS = Hazard(
+    {"interval": _is_odd_interval},
+    "with a negative duration, or a part of a millisecond",
+    "Parquet's intervals hold neither. Store a number of microseconds instead.",
+)
+ZONED_TIMES = Hazard(
+    {"time with time zone": lambda value: f"date_part('timezone', {value}) <> 0"},
+    "with a time of day outside UTC",
+    "Parquet would drop the offset. Convert to UTC, or store the column as text.",
+)
 _HAZARDS = (
     PLACEHOLDERS,
-    Hazard(
-        {"interval": _is_odd_interval},
-        "with a negative duration, or a part of a millisecond",
-        "Parquet's intervals hold neither. Store a number of microseconds instead.",
-    ),
-    Hazard(
-        {"time with time zone": lambda value: f"date_part('timezone', {value}) <> 0"},
-        "with a time of day outside UTC",
-        "Parquet would drop the offset. Convert to UTC, or store the column as text.",
-    ),
+    ODD_INTERVALS,
+    ZONED_TIMES,
     Hazard(
         {"hugeint": _exceeds_double, "uhugeint": lambda value: f"{value} > {2**53}::UHUGEINT"},
         "too large for a HUGEINT column",
