@@ -1,6 +1,7 @@
 """`Lake`: the gate and the checks, for scripts, notebooks and tests."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import MISSING, replace
@@ -260,6 +261,17 @@ class Lake:
         with self._database.translating_errors("read the results"):
             rows = results.results(self._gate, self._selection(table).table)
             return relations.of_rows(self._gate, rows)
+
+    def report(self, out: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page for a data owner to `out`, a `.html` file.
+
+        It shows what fails, each rule with its trend, quarantined rows and ungated commits. It goes
+        by the stamps and says where they are stale. Rows appear only as far as `sample` allows.
+        """
+        from dagster_lakechecks.reporting.page import save_report  # no load pays for Jinja
+
+        with self._database.translating_errors("write the report"):
+            save_report(self._gate, out)
 
     def rule_history(self, name: str, *, progress: Progress = quietly) -> list[RuleVersion]:
         """Each version of a check, oldest first. It may have been dropped since."""

@@ -64,6 +64,19 @@ def _loud(word: str) -> str:
     return word.upper() if word in _STANDING_OUT else word
 
 
+@lake_command("report")
+@click.option("--out", required=True, metavar="FILE", help="The .html file to write.")
+def report(lake: Lake, as_json: bool, out: str) -> int:
+    """Write one HTML page on the lake's checks, for a data owner."""
+    with output.progress("Writing the report"):
+        lake.report(out)
+    if as_json:
+        say_json({"out": out})
+    else:
+        say(f"Wrote {out}.")
+    return PASS
+
+
 @lake_command("rule-history")
 @click.argument("name", metavar="CHECK")
 def rule_history(lake: Lake, as_json: bool, name: str) -> int:

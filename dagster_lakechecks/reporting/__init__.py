@@ -1,1 +1,1 @@
-"""Results as text and as JSON."""
+"""Results as text, as JSON, as files of rows and as an HTML page."""

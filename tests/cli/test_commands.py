@@ -1,3 +1,4 @@
+import csv
 import json
 import subprocess
 import sys
@@ -156,3 +157,35 @@ def test_help_imports_neither_dagster_nor_duckdb():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, "--catalog" in done.stdout) == (0, True)
+
+
+def test_rows_go_to_a_file_whole_and_no_cell_is_a_formula(lake, command, tmp_path):
+    texts = ["=1+1", "+1", "-5", "@a", "\tb", "\rc", 'a=\n,"', "", None, *["x"] * 141]
+    rows = table(**{"=name": texts}, n=[-5] * 150, x=[float("-inf"), *[-0.5] * 149])
+    checks = [rules.expression("all", "n > 0"), rules.expression("none", "n < 0")]
+    lake.write("t", rows, checks=checks, action="flag")
+    out = tmp_path / "rows.CSV"
+
+    def written():
+        with out.open(newline="") as file:
+            return list(csv.reader(file))
+
+    assert command("rows", "all", "--out", out) == (1, f"Wrote 150 of 150 failing rows to {out}.\n")
+    header, *found = written()
+    assert (header, len(found)) == (["'=name", "n", "x"], 150)
+    assert found[:2] == [["'=1+1", "-5", "'-inf"], ["'+1", "-5", "-0.5"]]
+    assert [row[0] for row in found[2:9]] == ["'-5", "'@a", "'\tb", "'\rc", texts[6], "", ""]
+
+    code, said = command("rows", "all", "--out", out, "--limit", 2, "--json")
+    assert (code, said["rows"], said["n_fail"], len(written())) == (1, 2, 150, 3)
+    assert (command("rows", "none", "--out", out)[0], written()) == (0, [header])
+    for arguments, cause in {
+        ("--out", tmp_path / "rows.xlsx"): "must end in .csv or .parquet",
+        ("--out", out, "--sample", 0): "--sample 0",
+    }.items():
+        code, text = command("rows", "all", *arguments)
+        assert (code, cause in text) == (2, True), text
+
+    assert "(rules)  150" in command("history")[1]
+    assert command("report", "--out", page := tmp_path / "page.html")[0] == 0
+    assert "1 of 2 checks fails" in page.read_text("utf-8")

@@ -1,0 +1,119 @@
+"""The rows that a report shows. They are all that it reads of the data, so their time is capped."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import duckdb
+
+from dagster_lakechecks.catalog.database import Session, use_schema
+from dagster_lakechecks.checking.samples import take_sample
+from dagster_lakechecks.gate.gate import Gate
+from dagster_lakechecks.gate.steps import quarantine
+from dagster_lakechecks.gate.steps.quarantine import RULES, RUN, TABLE, TIME
+from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.result import Cell
+from dagster_lakechecks.rulebook.book import Entry, Rulebook
+from dagster_lakechecks.rules.kinds._kind import RowKind
+
+SECONDS_FOR_FAILING = 3.0
+SECONDS_FOR_QUARANTINED = 1.0
+_WITHHELD = "No rows are shown, because sample is 0."
+_NO_TIME = "No rows are shown, to keep the report quick."
+
+
+@dataclass(frozen=True)
+class Examples:
+    rows: tuple[Mapping[str, Cell], ...] = ()
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Quarantined:
+    table: TableName
+    n_rows: int
+    by_rule: list[tuple[str, int, Examples]]
+
+
+def failing(gate: Gate, entries: Iterable[Entry]) -> dict[str, Examples]:
+    """By name, in the order given until the time is up. A check's own run keeps its `sample`."""
+    found, end = {}, time.monotonic() + SECONDS_FOR_FAILING
+    for entry in entries:
+        if entry.sql is None:
+            found[entry.name] = Examples(note=entry.record.unsupported)
+        elif not _n_shown(gate, entry):
+            found[entry.name] = Examples(note=_WITHHELD)
+        elif (left := end - time.monotonic()) <= 0:
+            found[entry.name] = Examples(note=_NO_TIME)
+        else:
+            found[entry.name] = _of_run(gate, entry, left)
+    return found
+
+
+def quarantined(gate: Gate, book: Rulebook, tables: Iterable[TableName]) -> Iterator[Quarantined]:
+    """What waits in quarantine for these tables, counted in full."""
+    spent = 0.0
+    with gate.database.session() as session:
+        use_schema(session.connection, session.alias, "main")
+        for table in (t for t in tables if quarantine.table_for(t) in book.namespace.tables):
+            n_rows, counts = session.execute(
+                f"SELECT count(*) FILTER (place = 1), histogram(rule) FROM (SELECT unnest({RULES}) "
+                f"AS rule, generate_subscripts({RULES}, 1) AS place "
+                f"FROM ({quarantine.rows_of(table)}))"
+            )[0]
+            entries = {name: book.entries.get(fold(name)) for name in counts or ()}
+            private = [name for name, e in entries.items() if not (e and _n_shown(gate, e))]
+            by_rule = []
+            for name, entry in entries.items():
+                started = time.monotonic()
+                if entry is None:
+                    examples = Examples(note="No rows are shown, because the rule is gone.")
+                elif name in private or spent >= SECONDS_FOR_QUARANTINED:
+                    examples = Examples(note=_WITHHELD if name in private else _NO_TIME)
+                else:
+                    examples = _set_aside(
+                        session, table, name, entry, private, _n_shown(gate, entry)
+                    )
+                spent += time.monotonic() - started
+                by_rule.append((name, counts[name], examples))
+            if n_rows:
+                yield Quarantined(table, n_rows, by_rule)
+
+
+def _n_shown(gate: Gate, entry: Entry) -> int:
+    own = entry.record.policy.sample
+    return gate.options.sample and (gate.options.sample if own is None else own)
+
+
+def _of_run(gate: Gate, entry: Entry, seconds: float) -> Examples:
+    limit = min(seconds, gate.options.check_timeout or seconds)
+    hurried = replace(gate, options=replace(gate.options, check_timeout=limit))
+    started = time.monotonic()
+    (result,) = hurried.run_checks(lambda book: [entry])
+    if result.status == "errored":
+        return Examples(note=_NO_TIME if time.monotonic() - started >= limit else result.note)
+    return Examples(
+        result.sample, "It passed when it was run for this report." if result.ok else None
+    )
+
+
+def _set_aside(
+    session: Session, table: TableName, name: str, entry: Entry, private: list[str], n_rows: int
+) -> Examples:
+    """The latest, but none that also broke a rule whose rows may not be shown."""
+    listing = entry.kind.listing if isinstance(entry.kind, RowKind) else "*"
+    select = (
+        f"SELECT {listing} FROM (SELECT * EXCLUDE ({RULES}, {RUN}, {TIME}, {TABLE}) "
+        f"FROM ({quarantine.rows_of(table, name)}) "
+        f"WHERE NOT list_has_any({RULES}, {session.bind('?::VARCHAR[]', [private])}) "
+        f"ORDER BY {TIME} DESC)"
+    )
+    try:
+        rows = take_sample(session, select, n_rows)
+    except duckdb.BinderException:
+        return Examples(
+            note="No rows are shown, because they lack the columns that the rule lists."
+        )
+    return Examples(
+        rows, None if rows else "No rows are shown, because another rule withholds them."
+    )
