@@ -16,8 +16,10 @@ from dagster_lakechecks.model.result import Cell
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rules.kinds._kind import RowKind
 
-SECONDS_FOR_FAILING = 3.0
-SECONDS_FOR_QUARANTINED = 1.0
+SECONDS_IN_ALL = 5.0
+"""Failing rows get what the rest of the report has left of these."""
+LEAST_SECONDS = 1.0
+SECONDS_FOR_QUARANTINED = 0.5
 _WITHHELD = "No rows are shown, because sample is 0."
 _NO_TIME = "No rows are shown, to keep the report quick."
 
@@ -35,9 +37,9 @@ class Quarantined:
     by_rule: list[tuple[str, int, Examples]]
 
 
-def failing(gate: Gate, entries: Iterable[Entry]) -> dict[str, Examples]:
+def failing(gate: Gate, entries: Iterable[Entry], started: float) -> dict[str, Examples]:
     """By name, in the order given until the time is up. A check's own run keeps its `sample`."""
-    found, end = {}, time.monotonic() + SECONDS_FOR_FAILING
+    found, end = {}, max(started + SECONDS_IN_ALL, time.monotonic() + LEAST_SECONDS)
     for entry in entries:
         if entry.sql is None:
             found[entry.name] = Examples(note=entry.record.unsupported)
@@ -46,7 +48,7 @@ def failing(gate: Gate, entries: Iterable[Entry]) -> dict[str, Examples]:
         elif (left := end - time.monotonic()) <= 0:
             found[entry.name] = Examples(note=_NO_TIME)
         else:
-            found[entry.name] = _of_run(gate, entry, left)
+            found[entry.name] = _of_run(gate, entry, max(left / 2, 0.5))  # one can't use it all
     return found
 
 

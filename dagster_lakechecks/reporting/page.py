@@ -1,6 +1,7 @@
 """The report for a data owner: one HTML page that needs no script and no network."""
 
 import os
+import time
 from collections import defaultdict
 from datetime import UTC, datetime
 from importlib.resources import files
@@ -40,6 +41,7 @@ def save_report(gate: Gate, out: str | os.PathLike[str]) -> None:
 
 
 def _contents(gate: Gate) -> dict[str, Any]:
+    started = time.monotonic()
     with gate.database.session() as session:
         book = gate.shelf.book(session, session.begin())
         timeline = Timeline(gate.database)  # after the book, so a rule edited between is stale
@@ -64,11 +66,11 @@ def _contents(gate: Gate) -> dict[str, Any]:
         "snapshot": timeline.latest,
         "checks": checks,
         "failing": failing,
-        "examples": examples.failing(gate, (check.entry for check in failing)),
         "by_table": by_table,
         "unchecked": [table for table in tables if not by_table[table]],
         "loads": {table: plot("Rows in each load", points) for table, points in loads.items()},
         "quarantined": list(examples.quarantined(gate, book, dict.fromkeys([*tables, *loads]))),
+        "examples": examples.failing(gate, (check.entry for check in failing), started),
         "ungated": [describe_commit(timeline, commit) for commit in ungated[::-1][:MOST_UNGATED]],
         "n_ungated": len(ungated),
         "n_lost": timeline.latest - sum(id_ > 0 for id_ in timeline.commits),

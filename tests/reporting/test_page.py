@@ -113,6 +113,9 @@ def test_rows_are_shown_only_as_sample_allows(lake, lake_options, report, monkey
     ]
     lake.write("t", table(a=range(10), b=[f"cell{n}" for n in range(10)]), checks=checks)
 
+    for limit in ("LEAST_SECONDS", "SECONDS_FOR_QUARANTINED"):
+        monkeypatch.setattr(examples, limit, 60)  # the machine may be busy
+
     def shown(lake):
         return re.findall(r"cell\d", report(lake))
 
@@ -121,7 +124,8 @@ def test_rows_are_shown_only_as_sample_allows(lake, lake_options, report, monkey
         page = report(private)
     assert ("<td" in page, "t: 4 rows kept out" in words(page)) == (False, True)
 
-    monkeypatch.setattr(examples, "SECONDS_FOR_FAILING", 0)
+    monkeypatch.setattr(examples, "SECONDS_IN_ALL", 0)
+    monkeypatch.setattr(examples, "LEAST_SECONDS", 0)
     assert "2 rows failed" in (card := cards(report(lake))["one"][1])
     assert "No rows are shown, to keep the report quick" in card
     lake.drop_checks("aside")  # its `sample` goes with it
