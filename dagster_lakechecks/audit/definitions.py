@@ -1,7 +1,7 @@
 """Whether the views and macros that a commit changed were rules, or something else."""
 
 from collections import defaultdict
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 from dagster_lakechecks.catalog.database import Database
@@ -36,7 +36,6 @@ class Definitions:
         for each in self._all:
             self._known[each.id].append(each)
             self._known[each.name].append(each)
-        self.readers = cache(self._readers)
 
     def redefined(self, commit: Snapshot, *, expired: bool = False) -> Redefined:
         subjects = commit.changes.defined
@@ -49,7 +48,7 @@ class Definitions:
             return Redefined(True, bool(others) or no)
         return Redefined(None if others and expired else no, bool(others) or no)
 
-    def _readers(self, commit: Snapshot) -> list[Reading]:
+    def readers(self, commit: Snapshot) -> list[Reading]:
         """The checks that read, before or after, a plain view or macro that the commit changed."""
         changed = [each for each in self._changed_by(commit) if not _is_check(each)]
         found = []

@@ -117,15 +117,12 @@ def describe_commit(
     if stamp is None:
         return replace(entry, failed=claimed_failures(commit), extra_info=commit.extra_info)
     names = changed if table is None else timeline.names_of(table, commit, stamp)
-    if writes := [write for write in stamp.writes if write.table in names]:
-        entry = replace(
-            entry,
-            rows=sum(write.rows for write in writes),
-            rows_removed=sum(write.rows_removed for write in writes),
-            rows_quarantined=sum(write.rows_quarantined for write in writes),
-        )
+    writes = [write for write in stamp.writes if write.table in names]
     return replace(
         entry,
+        rows=sum(write.rows for write in writes) if writes else None,
+        rows_removed=sum(write.rows_removed for write in writes) if writes else None,
+        rows_quarantined=sum(write.rows_quarantined for write in writes) if writes else None,
         failed={result.name: result.n_fail for result in stamp.report.failures},
         writes=stamp.writes,
         run_id=run_of(stamp),

@@ -133,7 +133,7 @@ def test_rows_are_shown_only_as_sample_allows(lake, lake_options, report, monkey
 
 
 @pytest.mark.e2e
-@pytest.mark.parametrize("backend", ["sqlite", "duckdb", "postgres+s3"])
+@pytest.mark.parametrize("backend", ["sqlite", "duckdb", "postgres"])
 def test_archived_stamps_still_hold_and_archived_outside_commits_still_spoil_them(lake, report):
     assert "The lake has no checks" in report(lake)
     for name in ("t", "u"):
