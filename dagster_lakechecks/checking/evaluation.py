@@ -125,8 +125,7 @@ class Evaluator:
             why_full=count.why_full,
             n_quarantined=session.value(f"SELECT count(*) FROM ({set_aside})") if set_aside else 0,
         )
-        n_shown = self._options.sample if policy.sample is None else policy.sample
-        n_shown = n_shown if session.database.show_values else 0
+        n_shown = self._options.rows_shown(policy)
         result = judge(replace(result, value=self._figure(entry, n_shown)), policy, terms)
         if result.ok:
             return result

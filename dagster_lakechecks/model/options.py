@@ -9,7 +9,7 @@ from datetime import date
 from typing import Any, Literal, TypedDict
 
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
-from dagster_lakechecks.model.policy import Severity, Tolerance, exceeds
+from dagster_lakechecks.model.policy import Policy, Severity, Tolerance, exceeds
 from dagster_lakechecks.model.result import Scope
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.source import Partition
@@ -148,3 +148,7 @@ class GateOptions:
         require_count("sample", self.sample)
         if self.check_timeout is not None and not self.check_timeout > 0:
             raise ConfigError(f"check_timeout={self.check_timeout!r} must be more than 0 seconds.")
+
+    def rows_shown(self, policy: Policy) -> int:
+        """The size of a rule's sample. With `sample=0` on the lake, no rule has one."""
+        return self.sample and (self.sample if policy.sample is None else policy.sample)

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from types import NoneType
 from typing import Any
 
 from dagster_lakechecks.model.errors import InvalidData
@@ -17,6 +18,13 @@ FORMAT = 1
 
 _CHECK_FIELDS = ("status", "severity", "action", "scope", "n_fail", "n_new", "method")
 _OPTIONAL_CHECK_FIELDS = ("n_checked", "value", "why_full")
+_CHECK_TYPES: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("status", "severity", "action", "scope", "method"), (str,)),
+    **dict.fromkeys(("n_fail", "n_new", "n_checked"), (int, NoneType)),
+    "n_quarantined": (int,),
+    "value": (int, float, NoneType),
+    "why_full": (str, NoneType),
+}
 _OPTIONAL_WRITE_FIELDS = ("rows_removed", "rows_quarantined", "load_id", "business_date", "digest")
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
@@ -74,16 +82,17 @@ class Stamp:
             if body["format"] != FORMAT:
                 return None
             base = _typed(body["base_snapshot"], int)
+            tables: dict[tuple[str, ...], TableName] = {}
             return cls(
                 base_snapshot=base,
-                report=Report(tuple(map(_decode_check, body["checks"])), base),
+                report=Report(tuple(_decode_check(c, tables) for c in body["checks"]), base),
                 status=_typed(body["status"], str),
                 writes=tuple(map(_decode_write, body["writes"])),
                 commit_id=body.get("commit_id"),
                 engine=body.get("engine"),
                 metadata=_typed(body.get("metadata", {}), dict),
                 required=_typed(body.get("required", {}), dict),
-                dagster=_typed(body.get("dagster"), dict, type(None)),
+                dagster=_typed(body.get("dagster"), dict, NoneType),
             )
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             return None
@@ -113,16 +122,19 @@ def _encode_check(result: CheckResult) -> dict[str, Any]:
     }
 
 
-def _decode_check(entry: Mapping[str, Any]) -> CheckResult:
-    for count in ("n_fail", "n_new", "n_checked"):
-        _typed(entry.get(count), int, type(None))
-    names = (*_CHECK_FIELDS, *_OPTIONAL_CHECK_FIELDS, "n_quarantined")
-    return CheckResult(
-        name=_typed(entry["check"], str),
-        fingerprint=entry.get("rule"),
-        table=_decode_table(entry["table"]) if "table" in entry else None,
-        **{name: entry[name] for name in names if name in entry},
-    )
+def _decode_check(
+    entry: Mapping[str, Any], tables: dict[tuple[str, ...], TableName]
+) -> CheckResult:
+    """A history has many thousands of these, so those of one table share its name."""
+    fields = {name: value for name, value in entry.items() if name in _CHECK_TYPES}
+    for name, value in fields.items():
+        if type(value) not in _CHECK_TYPES[name]:
+            raise TypeError(name)
+    if "table" in entry:
+        if (key := tuple(entry["table"])) not in tables:
+            tables[key] = _decode_table(entry["table"])
+        fields["table"] = tables[key]
+    return CheckResult(_typed(entry["check"], str), fingerprint=entry.get("rule"), **fields)
 
 
 def _encode_write(write: TableWrite) -> dict[str, Any]:
@@ -140,6 +152,8 @@ def _encode_write(write: TableWrite) -> dict[str, Any]:
 
 
 def _decode_write(entry: Mapping[str, Any]) -> TableWrite:
+    for count in ("rows_removed", "rows_quarantined"):
+        _typed(entry.get(count, 0), int)
     return TableWrite(
         table=_decode_table(entry["table"]),
         mode=_typed(entry["mode"], str),

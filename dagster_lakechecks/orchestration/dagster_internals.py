@@ -53,7 +53,7 @@ def resource_configs(
     for key, definition in step.job_def.resource_defs.items():
         kind = getattr(definition, "configurable_resource_cls", object)
         if issubclass(kind, base):
-            schema = dg.Shape({"config": definition.config_schema.as_field()})
+            schema = dg.Field({"config": definition.config_schema.as_field()}).config_type
             defined = process_config(schema, {}).value or {}
             launched = process_config(schema, given.get("resources", {}).get(key, {})).value or {}
             yield key, kind, defined.get("config", {}), launched.get("config", {})

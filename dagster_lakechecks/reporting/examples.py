@@ -83,8 +83,7 @@ def quarantined(gate: Gate, book: Rulebook, tables: Iterable[TableName]) -> Iter
 
 
 def _n_shown(gate: Gate, entry: Entry) -> int:
-    own = entry.record.policy.sample
-    return gate.options.sample and (gate.options.sample if own is None else own)
+    return gate.options.rows_shown(entry.record.policy)
 
 
 def _of_run(gate: Gate, entry: Entry, seconds: float) -> Examples:

@@ -1,4 +1,6 @@
 import shutil
+from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
@@ -21,11 +23,23 @@ def chromium():
     return found
 
 
-@pytest.fixture
-def page(chromium):
+@contextmanager
+def browsing(chromium):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
         yield browser.new_page(viewport={"width": 1400, "height": 900}, color_scheme="light")
         browser.close()
+
+
+@pytest.fixture(scope="session")
+def open_page(chromium):
+    """For a fixture that outlives a test."""
+    return partial(browsing, chromium)
+
+
+@pytest.fixture
+def page(open_page):
+    with open_page() as opened:
+        yield opened

@@ -1,14 +1,15 @@
 """The example under `dagster dev`: its daemon starts the runs, and a browser reads the UI."""
 
+import re
 import socket
 from dataclasses import dataclass
 from pathlib import Path
 
 import dagster as dg
 import pytest
+from dagster_graphql import DagsterGraphQLClient
 
-from dagster_lakechecks import Lake, LakeResource
-from example_defs.project import build_project
+from dagster_lakechecks import Lake
 from example_defs.shop.assets import DATA
 from tests.e2e.processes import PATIENCE, Program, dagster_home, running
 from tests.orchestration.runs import Run
@@ -21,10 +22,10 @@ pytestmark = pytest.mark.e2e
 @dataclass(frozen=True)
 class Deployment:
     server: Program
-    url: str
     instance: dg.DagsterInstance
     inbox: Path
     lake: Lake
+    port: int
 
     def runs(self, job, tags):
         return self.instance.get_runs(dg.RunsFilter(job_name=job, tags=tags))[::-1]
@@ -42,14 +43,37 @@ class Deployment:
         (self.inbox / f"{name}.part").write_bytes(data)
         (self.inbox / f"{name}.part").replace(self.inbox / name)
 
+    def launch(self, job):
+        client = DagsterGraphQLClient(HOST, self.port, timeout=PATIENCE)
+        client.submit_job_execution(job, tags={"by": "test"})
+        return self.finished(job, {"by": "test"})
+
+    def visit(self, page, path, *texts):
+        """Open a page of the UI, and wait until it shows these texts."""
+        page.set_default_timeout(PATIENCE * 1000)
+        page.goto(f"http://{HOST}:{self.port}/{path}")
+        for text in texts:
+            page.get_by_text(text).first.wait_for()
+
+    def check(self, page, asset, name, *texts):
+        """The colour of a check, once its page shows these texts."""
+        self.visit(page, f"assets/{asset}?view=checks&checkDetail={name}", *texts)
+        return colour(page, name)
+
     def commit(self, sql):
         """Commit as another client, and give the tags of the runs that this leads to."""
         outside(self.lake, sql)
         return {"lakechecks/snapshot": str(latest_snapshot(self.lake))}
 
 
+def colour(page, check):
+    row = page.locator("[class*=checkRow]", has=page.get_by_title(check, exact=True))
+    return re.search(r"accent-(\w+)", row.get_by_role("img").first.get_attribute("style"))[1]
+
+
 @pytest.fixture(scope="module")
-def dev(tmp_path_factory):
+def dev(tmp_path_factory, open_page):
+    """After a newcomer's first click, on an empty lake."""
     folder = tmp_path_factory.mktemp("dev")
     home, inbox, path = dagster_home(folder / "home"), folder / "inbox", folder / "lake"
     inbox.mkdir()
@@ -60,46 +84,82 @@ def dev(tmp_path_factory):
         "LAKECHECKS_PATH": path,
         "SHOP_INBOX": inbox,
         "DAGSTER_GRPC_TIMEOUT_SECONDS": PATIENCE,
+        "PYTHONUNBUFFERED": 1,
     }
     command = ["dagster", "dev", "-m", "example_defs.definitions", "-h", HOST, "-p", port]
-    with dg.DagsterInstance.from_config(str(home)) as instance, Lake(path=path) as lake:
-        daily = build_project(LakeResource(path=path)).resolve_job_def("daily_orders")
-        daily.execute_in_process(instance=instance, partition_key="2025-03-14")
-        outside(lake, (DATA.parent / "checks.sql").read_text())
-        new_check = {"lakechecks/snapshot": str(latest_snapshot(lake))}
-        with running(*command, log=folder / "log", variables=variables) as server:
-            deployment = Deployment(server, f"http://{HOST}:{port}", instance, inbox, lake)
-            server.wait_for(lambda: "Serving dagster-webserver" in server.output, "the UI")
-            # The daemon is at work once it has noticed the check that was added by SQL.
-            first = deployment.finished("lake_commits_checks", new_check)
-            assert first.passed["ordered_as_customer"], first.log
-            yield deployment
+    with (
+        dg.DagsterInstance.from_config(str(home)) as instance,
+        Lake(path=path) as lake,
+        running(*command, log=folder / "log", variables=variables) as server,
+    ):
+        deployment = Deployment(server, instance, inbox, lake, port)
+        server.wait_for(lambda: "Serving dagster-webserver" in server.output, "the UI")
+        with open_page() as page:
+            deployment.visit(page, "asset-groups")
+            page.get_by_role("button", name="Materialize all").click()
+            page.get_by_text("Latest", exact=True).click()
+            page.get_by_role("button", name="Launch backfill").click()
+            server.wait_for(instance.get_backfills, "the backfill")
+        server.wait_for(lambda: instance.get_backfills()[0].backfill_end_timestamp, "its end")
+        yield deployment
 
 
-def test_the_ui_shows_a_rejected_load_in_red_yellow_and_green_with_its_rows(chromium, dev, page):
-    dev.drop("week12.csv", (DATA / "payments_with_typos.csv").read_bytes())
+def test_materialize_all_succeeds_on_an_empty_lake(dev, page):
+    (backfill,) = dev.instance.get_backfills()
+    runs = dev.instance.get_runs(dg.RunsFilter.for_backfill(backfill.backfill_id))
+    assert (backfill.status.value, {run.is_success for run in runs}) == (
+        "COMPLETED_SUCCESS",
+        {True},
+    )
+    assert len(dev.instance.get_asset_keys()) == 6
+
+    assert dev.check(page, "shop/customers", "customer_unique", "Passed: 0 failing rows") == "green"
+    dev.visit(page, "assets/shop/revenue", "Landed: ", "lakechecks/results", "lakechecks/table")
+    assert '": ' not in page.inner_text("body"), "the Overview shows raw JSON"
+
+
+def test_a_quarantine_shows_by_day_and_keeps_the_backlog_yellow(dev, page):
+    said = ("of 20 rows for partition", "now quarantined in", "lake.retry_quarantined(")
+    assert dev.check(page, "shop/orders", "buyer_known", *said) == "yellow"
+    assert page.get_by_role("tab", name="Partitions").count() == 2
+    assert dev.check(page, "shop/orders", "no_bad_rows_left", "holds 1 row") == "yellow"
+
+
+def test_a_flagged_load_is_red_and_says_that_it_landed(dev, page):
+    assert dev.launch("flagged_load").result.is_success
+    said = ("The load landed all the same", "Audi 100 LS")
+    assert dev.check(page, "cars", "cyl_known", *said) == "red"
+    dev.visit(page, "assets/cars", "Landed, but flagged: 2 rows in cars")
+    alert = re.compile(r"^Landed, but flagged.*\n- cyl_known.*\nRun: ", re.MULTILINE)
+    assert len(dev.server.wait_for(lambda: alert.findall(dev.server.output), "the alert")) == 1
+
+
+def test_a_rejected_load_shows_in_red_yellow_and_green_with_its_rows(dev, page):
+    typos = (DATA / "payments_with_typos.csv").read_bytes()
+    dev.drop("week12.csv", typos.replace(b"\n50", b"\n60"))
     run = dev.finished("load_payments", {"file": "week12.csv"})
     assert "The load of shop.payments was rejected" in run.error
 
-    page.set_default_timeout(PATIENCE * 1000)
-    page.goto(f"{dev.url}/assets/shop/payments?view=checks&checkDetail=payer_known")
-    page.get_by_text("This is about a rejected load").first.wait_for()
-    page.get_by_text("Commande de février").first.wait_for()
-    colours = {
-        "payer_known": "red",
-        "payment_usual": "yellow",
-        "payment_unique": "green",
-        "payment_not_negative": "green",
-    }
-    listed = {
-        name: page.locator("[class*=checkRow]", has=page.get_by_title(name, exact=True))
-        for name in colours
-    }
-    for name, colour in colours.items():
-        assert f"accent-{colour}" in listed[name].get_by_role("img").first.get_attribute("style")
+    said = ("2 failing rows from this rejected load of 5 rows", "Commande de février")
+    assert dev.check(page, "shop/payments", "payer_known", *said) == "red"
+    assert [colour(page, name) for name in ("payment_usual", "payment_unique")] == [
+        "yellow",
+        "green",
+    ]
 
-    listed["payment_usual"].click()
-    page.get_by_text("Jahresvertrag für 2025").first.wait_for()
+
+def test_a_clean_file_that_an_outside_commit_stops_is_told_whose_row_it_is(dev, page):
+    bad = dev.commit("INSERT INTO shop.payments VALUES (8, 1, '2025-04-01', -1, 'by hand')")
+    dev.finished("lake_commits_checks", bad)
+    dev.visit(page, "assets/shop/payments", "outside the gate", "Row count", "paid_on")
+
+    dev.drop("clean.csv", b"payment_id,customer_id,paid_on,amount,reference\n9,1,2025-04-02,3,\n")
+    assert (
+        "Older rows of the table stop" in dev.finished("load_payments", {"file": "clean.csv"}).error
+    )
+    said = ("0 failing rows from this rejected load of 1 row, and 1 older one", "by hand")
+    assert dev.check(page, "shop/payments", "payment_not_negative", *said) == "red"
+    dev.finished("refresh_revenue", dev.commit("DELETE FROM shop.payments WHERE payment_id = 8"))
 
 
 def test_a_dropped_file_is_rejected_and_its_corrected_copy_lands_once(dev):
@@ -119,17 +179,23 @@ def test_a_dropped_file_is_rejected_and_its_corrected_copy_lands_once(dev):
     assert len(dev.runs("load_payments", tags)) == 2
 
 
-def test_an_outside_commit_is_checked_and_the_revenue_follows_once_it_passes(dev):
-    order = "WHERE order_id = 2025031400"
-    bad = dev.commit(f"UPDATE shop.orders SET day = '2020-01-01' {order}")
-    checked = dev.finished("lake_commits_checks", bad)
-    assert (checked.materialized, checked.passed["ordered_as_customer"]) == ({}, False)
-    assert checked.passed["order_unique"]
-    reported = dev.instance.get_latest_materialization_event(dg.AssetKey(["shop", "orders"]))
-    assert reported.asset_materialization.metadata["outcome"].value == "ungated"
+def test_a_new_view_holds_the_revenue_back_before_a_reload_and_shows_after_it(dev, page):
+    n_refreshes = len(dev.runs("refresh_revenue", {}))
+    view = (DATA.parent / "checks.sql").read_text()
+    bad = dev.commit(
+        f"BEGIN; {view} UPDATE shop.customers SET customer_since = '2999-01-01'; COMMIT"
+    )
+    assert "ordered_as_customer" in dev.finished("lake_commits_unloaded_checks", bad).error
+    waits = "refresh_revenue waits for these checks to pass: ordered_as_customer."
+    dev.server.wait_for(lambda: waits in dev.server.output, "the sensor's reason")
 
-    mended = dev.commit(f"UPDATE shop.orders SET day = '2025-03-14', amount = 1000000 {order}")
-    assert dev.finished("lake_commits_checks", mended).passed["ordered_as_customer"]
+    dev.visit(page, "asset-groups")
+    page.get_by_role("button", name="Reload definitions").click()
+    assert dev.finished("lake_commits_checks", bad, 2).passed["ordered_as_customer"] is False
+    said = "19 failing rows in the whole table"
+    assert dev.check(page, "shop/orders", "ordered_as_customer", said) == "red"
+    assert len(dev.runs("refresh_revenue", {})) == n_refreshes
+
+    mended = dev.commit("UPDATE shop.customers SET customer_since = '2020-01-01', name = 'Mended'")
     assert list(dev.finished("refresh_revenue", mended).materialized) == ["shop/revenue"]
-    assert len(dev.runs("refresh_revenue", {})) == 1
-    assert rows(dev.lake, "SELECT max(revenue) >= 1000000 FROM shop.revenue") == [(True,)]
+    assert rows(dev.lake, "SELECT DISTINCT name FROM shop.revenue") == [("Mended",)]

@@ -1,6 +1,6 @@
-"""Saves a lake with all that this release stores: `python -m tests.formats.make format-2`.
+"""Saves a lake with all that this release stores: `python -m tests.formats.make NAME`.
 
-Run it once for each new format, and never again for one that has been released.
+Run it whenever something new is stored, and never again for one that has been released.
 """
 
 import shutil

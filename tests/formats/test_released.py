@@ -8,8 +8,10 @@ from tests.formats.make import CHECKS, orders
 from tests.support import rows
 
 
-def test_a_lake_of_format_1_opens_whole(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("format-1.zip"), tmp_path)
+@pytest.mark.parametrize("name", ["format-1", pytest.param("format-1b", marks=pytest.mark.e2e)])
+def test_a_saved_lake_opens_whole(tmp_path, name):
+    """The archive of format-1b also says what each commit redefined."""
+    shutil.unpack_archive(Path(__file__).with_name(f"{name}.zip"), tmp_path)
     with Lake(path=tmp_path) as lake:
         checks = {check.name: check for check in lake.list_checks()}
         assert [checks[rule.name_on(checks["theirs"].owner)].rule for rule in CHECKS] == CHECKS
@@ -17,6 +19,9 @@ def test_a_lake_of_format_1_opens_whole(tmp_path):
         assert lake.run_checks()["theirs"].n_fail == 1
         assert sum(entry.author == "Loader" for entry in lake.history("customers")) == 1
         assert lake.verify().problems == ()
+        assert lake.results("orders").max("n_quarantined").fetchone() == (1,)
+        archived = [(e.rows, e.changed_checks) for e in lake.history() if e.expired]
+        assert archived == [(1, False)]
 
         assert not lake.write(
             "orders", orders([6, 7], [1, 1]), mode="append", load_id="tuesday"

@@ -79,7 +79,7 @@ def test_run_config_that_can_not_be_followed_fails_before_any_write(tmp_path):
         run(lake, dev, twin=LakeResource(path=tmp_path / "lake"))
     assert list(tmp_path.iterdir()) == []
     with pytest.raises(ConfigError, match=r"in this run its table is dev\.numbers"):
-        run(lake, {"schema": "dev"})
+        run(lake, {"path": lake.path, "schema": "dev"})
     assert Lake(path=tmp_path / "lake").history() == []
     with pytest.raises(ConfigError, match="sensor has no run config"):
         build_commit_sensor(LakeResource.configure_at_launch(), [numbers])

@@ -32,7 +32,7 @@ _ON_DEFINITIONS = (StatementType.CREATE, StatementType.ALTER, StatementType.DROP
 _OUTSIDE_THE_LAKE = {"secret", "database", "checkpoint", "force"}
 _ADDS_FILES = "add_data_files"
 _SIGN_OF_OTHER_DATABASE = "can only write to a single attached database"
-_NOTHING = pa.table({"Success": pa.array([], pa.bool_())})
+_NOTHING = pa.schema({"Success": pa.bool_()})
 _Ran = tuple[pa.Table, list[Effect]]
 
 
@@ -117,7 +117,7 @@ class Statement:
         tables, views = list_tables(session), list_tables(session, "view")
         if target:
             alterations.alter(session, target, self._sql)
-        result = _NOTHING if target else self._execute(session)
+        result = _NOTHING.empty_table() if target else self._execute(session)
         tables_now, views_now = list_tables(session), list_tables(session, "view")
         before, now = tables | views, tables_now | views_now
         changed = [name for name, version in now.items() if before.get(name) != version]

@@ -78,8 +78,8 @@ class Folder:
         with self.loading(attributes) as tree:
             asyncio.run(tree.load_component("lake", LakeComponent).refresh_state(self.root))
 
-    def run(self, definitions, selection):
-        job = dg.Definitions(jobs=[dg.define_asset_job("job", selection)])
+    def run(self, definitions, selection, config=None):
+        job = dg.Definitions(jobs=[dg.define_asset_job("job", selection, config=config)])
         return self.run_job(dg.Definitions.merge(definitions, job), "job")
 
     def run_job(self, definitions, name):
@@ -124,9 +124,12 @@ def test_rules_in_yaml_gate_each_way_in_which_an_asset_writes(folder, monkeypatc
     with folder.lake() as lake:
         assert {check.name for check in lake.list_checks()} == check_names(definitions)
 
+    monkeypatch.setenv("ROW", "-1")
+    config = {"resources": {"lake": {"config": {"path": str(folder.root / "lake"), "sample": 0}}}}
+    assert folder.run(definitions, tables, config).materialized == set()
+
     definitions = folder.load("lake: {path: lake}")
     assert check_names(definitions) == {"returned__id__not_null"}
-    monkeypatch.setenv("ROW", "-1")
     assert folder.run(definitions, tables).materialized == set(tables)
 
 
