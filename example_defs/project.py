@@ -1,7 +1,6 @@
 """The cars and the shop, on any lake."""
 
 import os
-import warnings
 from pathlib import Path
 
 import dagster as dg
@@ -12,9 +11,6 @@ from example_defs.shop import automation as shop
 from example_defs.shop.inbox import Inbox
 
 DEMO = Path(__file__).parents[1] / ".demo"
-
-# The orders have results by day, which Dagster calls a preview.
-warnings.filterwarnings("ignore", category=dg.PreviewWarning)
 
 
 def build_project(

@@ -1,5 +1,6 @@
 """Whether the views and macros that a commit changed were rules, or something else."""
 
+import re
 from collections import defaultdict
 from functools import cached_property
 from typing import NamedTuple
@@ -74,7 +75,8 @@ class Definitions:
     def _may_read_others(self) -> list[Definition]:
         """Parsing is the costly part, so most checks are passed over by their text."""
         names = {identifier(e.name.folded[1])[1:-1] for e in self._all if not _is_check(e)}
-        return [c for c in self.checks if any(map(fold(c.sql).__contains__, names))]
+        mention = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, names))})(?!\w)")
+        return [check for check in self.checks if mention.search(fold(check.sql))]
 
     def _namespace(self, at: int) -> Namespace:
         held = [each for each in self._all if each.holds_at(at)]

@@ -75,7 +75,7 @@ def commits_of(gate: Gate, timeline: Timeline, table: TableName | None) -> list[
     timeline.require_table(table)
     ids = timeline.ids_ever(table)
     edits = set(_check_edits(gate, timeline, table))
-    spelled = dumps(table.name).lower()
+    spellings = [dumps(name.name).lower() for name in timeline.earlier_names(table)]
 
     def concerns(commit: Snapshot) -> bool:
         tables = timeline.tables_changed(commit)
@@ -89,8 +89,10 @@ def commits_of(gate: Gate, timeline: Timeline, table: TableName | None) -> list[
         ):
             return True
         # Decoding is the costly part, so other tables' stamps are passed over by their text.
-        if spelled in (commit.extra_info or "").lower() and (stamp := commit.stamp):
-            return any(part.table == table for part in (*stamp.writes, *stamp.report))
+        text = (commit.extra_info or "").lower()
+        if any(spelled in text for spelled in spellings) and (stamp := commit.stamp):
+            names = timeline.names_of(table, commit, stamp)
+            return any(part.table in names for part in (*stamp.writes, *stamp.report))
         return RULES_TABLE in tables and commit.stamp is None
 
     return list(filter(concerns, timeline.commits.values()))

@@ -36,7 +36,8 @@ def standings(scans: Scans, timeline: Timeline, entries: list[Entry]) -> list[St
     pasts: dict[str, list[Stamped]] = defaultdict(list)
     for commit in timeline.commits.values():
         for result in commit.stamp.report if commit.stamp else ():
-            pasts[fold(result.name)].append((commit, result))
+            if result.status != "skipped":  # the last load's verdict stands
+                pasts[fold(result.name)].append((commit, result))
     recent, found = list(timeline.back_from(timeline.latest)), []
     for entry in entries:
         past = pasts[fold(entry.name)]
@@ -67,7 +68,7 @@ def _doubt(
             return held
         if held[0].id != past[-1][0].id:
             return f"snapshot {held[0].id} did not evaluate it"
-        return "the last commit gave it no load to judge" if last.status == "skipped" else None
+        return None
     result = stamped_result(entry, iter(recent), touches, scans.session.database.engine)
     if isinstance(result, str):
         return result
@@ -79,7 +80,7 @@ def _state(scans: Scans, entry: Entry, result: CheckResult) -> State:
     """A stamp's status is about one load, and the policy of its day. Its count is about all."""
     policy = entry.record.policy
     if result.status not in ("passed", "failed"):
-        return "unknown" if result.status == "skipped" else "errored"
+        return "errored"
     if result.n_fail is not None:
         needs_size = result.n_fail and policy.has_tolerance and result.scope == "load"
         if needs_size and entry.owner and entry.owner in entry.reading.tables:

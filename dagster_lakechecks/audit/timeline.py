@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 from dagster_lakechecks.audit.archive import (
     archived_redefinitions,
@@ -45,6 +45,7 @@ class Timeline:
         for naming in self._namings:
             self._by_id[naming.table_id].append(naming)
         self._rule_tables = self.ids_of([RULES_TABLE])
+        self._lineage = cache(self._last_holder)
         self._ids_ever: dict[TableName, set[int]] = {}
 
     def ids_of(self, names: Collection[TableName]) -> set[int]:
@@ -61,9 +62,18 @@ class Timeline:
 
     def names_of(self, table: TableName, commit: Snapshot, stamp: Stamp) -> set[TableName]:
         """What a commit's stamp may call a table, which can have been renamed since."""
-        ids = self.ids_ever(table)
+        ids = self._lineage(table)
         then = filter(None, (self.name_at(id_, commit.id) for id_ in ids))
         return {table, *then, *(write.table for write in stamp.writes if write.table_id in ids)}
+
+    def earlier_names(self, table: TableName) -> set[TableName]:
+        return {table, *(n.name for id_ in self._lineage(table) for n in self._by_id[id_])}
+
+    def _last_holder(self, table: TableName) -> set[int]:
+        """Not a table that gave up the name, and lives on under another."""
+        held = (naming for naming in self._namings if naming.name == table)
+        last = max(held, key=lambda naming: naming.begin, default=None)
+        return {last.table_id} if last else self.ids_ever(table)
 
     def id_at(self, table: TableName, snapshot_id: int) -> int | None:
         held = (n.table_id for n in self._namings if n.holds_at(snapshot_id) and n.name == table)

@@ -52,18 +52,18 @@ def failing(gate: Gate, entries: Iterable[Entry], started: float) -> dict[str, E
     return found
 
 
-def quarantined(gate: Gate, book: Rulebook, tables: Iterable[TableName]) -> Iterator[Quarantined]:
-    """What waits in quarantine for these tables, counted in full."""
+def quarantined(gate: Gate, book: Rulebook) -> Iterator[Quarantined]:
+    """What waits in quarantine, counted in full."""
     spent = 0.0
     with gate.database.session() as session:
         use_schema(session.connection, session.alias, "main")
-        for table in (t for t in tables if quarantine.table_for(t) in book.namespace.tables):
+        for table in quarantine.owners(session, book.namespace):
             n_rows, counts = session.execute(
                 f"SELECT count(*) FILTER (place = 1), histogram(rule) FROM (SELECT unnest({RULES}) "
                 f"AS rule, generate_subscripts({RULES}, 1) AS place "
                 f"FROM ({quarantine.rows_of(table)}))"
             )[0]
-            entries = {name: book.entries.get(fold(name)) for name in counts or ()}
+            entries = {name: _own_rule(book, table, name) for name in counts or ()}
             private = [name for name, e in entries.items() if not (e and _n_shown(gate, e))]
             by_rule = []
             for name, entry in entries.items():
@@ -78,8 +78,13 @@ def quarantined(gate: Gate, book: Rulebook, tables: Iterable[TableName]) -> Iter
                     )
                 spent += time.monotonic() - started
                 by_rule.append((name, counts[name], examples))
-            if n_rows:
-                yield Quarantined(table, n_rows, by_rule)
+            yield Quarantined(table, n_rows, by_rule)
+
+
+def _own_rule(book: Rulebook, table: TableName, name: str) -> Entry | None:
+    """Another check of that name says nothing of what these rows may show."""
+    entry = book.entries.get(fold(name))
+    return entry if entry and entry.owner == table and isinstance(entry.kind, RowKind) else None
 
 
 def _n_shown(gate: Gate, entry: Entry) -> int:

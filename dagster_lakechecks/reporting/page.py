@@ -69,7 +69,7 @@ def _contents(gate: Gate) -> dict[str, Any]:
         "by_table": by_table,
         "unchecked": [table for table in tables if not by_table[table]],
         "loads": {table: plot("Rows in each load", points) for table, points in loads.items()},
-        "quarantined": list(examples.quarantined(gate, book, dict.fromkeys([*tables, *loads]))),
+        "quarantined": list(examples.quarantined(gate, book)),
         "examples": examples.failing(gate, (check.entry for check in failing), started),
         "ungated": [describe_commit(timeline, commit) for commit in ungated[::-1][:MOST_UNGATED]],
         "n_ungated": len(ungated),

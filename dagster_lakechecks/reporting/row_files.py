@@ -12,8 +12,11 @@ from dagster_lakechecks.writing.sqltypes import Type
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NUMBERS = (*sqltypes.SIGNED, *sqltypes.UNSIGNED, "bignum", "decimal")
 _AS_DECIMAL = dict.fromkeys(("hugeint", "uhugeint"), "DECIMAL(38,0)")  # else they'd be doubles
+_is_odd_interval = values.ODD_INTERVALS.conditions["interval"]
 _LOST_IN_PARQUET = {
-    **values.ODD_INTERVALS.conditions,
+    # Parquet keeps the time of an interval in 32 bits of milliseconds.
+    "interval": lambda v: f"({_is_odd_interval(v)} OR hour({v}) >= 1193)",
+    **dict.fromkeys(("union", "variant"), lambda v: f"{v} IS NOT NULL"),
     **values.ZONED_TIMES.conditions,
     **dict.fromkeys(_AS_DECIMAL, lambda v: f"{v} IS NOT NULL AND TRY({v}::DECIMAL(38,0)) IS NULL"),
 }

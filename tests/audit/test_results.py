@@ -34,3 +34,16 @@ def test_results_hold_each_check_at_each_commit_through_a_rename_and_expiry(lake
     lake.upkeep(keep=timedelta(0), grace=timedelta(0))
     assert lake.results("renamed").filter("expired").select(columns).fetchall() == expected
     assert len(lake.results()) == 5
+
+
+@pytest.mark.e2e
+def test_results_follow_the_table_and_not_a_name_that_it_gave_up(lake):
+    lake.write("t", table(a=[1]))
+    lake.add_checks("t", rules.not_null("a", name="first"))
+    outside(lake, "ALTER TABLE t RENAME TO old")
+    assert lake.results("old").select("check_name").fetchall() == [("first",)]
+
+    lake.write("t", table(a=[1]))
+    lake.write("old", table(a=[1, 2]), checks=[rules.unique("a", name="later")])
+    assert ("later",) not in lake.results("t").select("check_name").fetchall()
+    assert [lake.history(name)[0].rows for name in ("old", "t")] == [2, None]

@@ -98,20 +98,16 @@ def dev(tmp_path_factory, open_page):
             deployment.visit(page, "asset-groups")
             page.get_by_role("button", name="Materialize all").click()
             page.get_by_text("Latest", exact=True).click()
-            page.get_by_role("button", name="Launch backfill").click()
-            server.wait_for(instance.get_backfills, "the backfill")
-        server.wait_for(lambda: instance.get_backfills()[0].backfill_end_timestamp, "its end")
+            page.get_by_role("button", name="Launch 1 run").click()
+            server.wait_for(instance.get_runs, "the run")
+        deployment.finished("__ASSET_JOB", {})
         yield deployment
 
 
 def test_materialize_all_succeeds_on_an_empty_lake(dev, page):
-    (backfill,) = dev.instance.get_backfills()
-    runs = dev.instance.get_runs(dg.RunsFilter.for_backfill(backfill.backfill_id))
-    assert (backfill.status.value, {run.is_success for run in runs}) == (
-        "COMPLETED_SUCCESS",
-        {True},
-    )
-    assert len(dev.instance.get_asset_keys()) == 6
+    run = dev.finished("__ASSET_JOB", {})
+    assert (run.result.is_success, "multiprocess executor" in run.log) == (True, True)
+    assert len(run.materialized) == 6
 
     assert dev.check(page, "shop/customers", "customer_unique", "Passed: 0 failing rows") == "green"
     dev.visit(page, "assets/shop/revenue", "Landed: ", "lakechecks/results", "lakechecks/table")

@@ -169,3 +169,24 @@ def test_a_long_series_is_thinned_and_keeps_its_spike_and_its_failure():
     drawn = plot("Failing rows", points)
     assert (drawn.high, "L25.0 0L" in drawn.line, drawn.failures) == (9, True, "M75.0 100h0")
     assert drawn.line.count("L") < 110
+
+
+@pytest.mark.e2e
+def test_quarantined_rows_outlive_their_table_and_stay_as_private_as_their_rule_was(lake, report):
+    valid = rules.expression("valid", "id > 0", action="quarantine", sample=0)
+    lake.write("people", table(id=[1, -2], ssn=["a", "SECRET"]), checks=[valid])
+    lake.drop_checks("valid")
+    lake.write("other", table(id=[1]), checks=[rules.not_null("id", name="valid")])
+    outside(lake, "DROP TABLE people")
+    outside(lake, "CALL ducklake_expire_snapshots('lake', older_than => now())")
+    page = report(lake)
+    assert "people: 1 row kept out" in section(page, "quarantine")
+    assert "SECRET" not in page
+
+
+@pytest.mark.e2e
+def test_a_failed_rule_about_loads_stands_until_the_next_load(lake, report):
+    lake.write("t", table(a=[1]), checks=[rules.batch_size(min=3, name="size", action="flag")])
+    with lake.transaction() as tx:
+        tx.sql("UPDATE t SET a = 2")
+    assert states(report(lake)) == {"size": "failed"}

@@ -66,6 +66,19 @@ def rows_of(table: TableName, check: str | None = None, run_id: str | None = Non
     )
 
 
+def owners(session: Session, namespace: Namespace) -> list[TableName]:
+    """The tables that have rows in quarantine, whether they still exist or not."""
+    found = []
+    for aside in (table for table in namespace.tables if table.schema == QUARANTINE_SCHEMA):
+        with suppress(duckdb.BinderException):  # someone's own table in that schema
+            for (text,) in session.execute(f"SELECT DISTINCT {TABLE} FROM {session.table(aside)}"):
+                dots = (i for i, character in enumerate(text or "") if character == ".")
+                readings = (TableName(text[:i], text[i + 1 :]) for i in dots)
+                found += [table for table in readings if table_for(table) == aside][:1]
+    spelled = {table: table for table in namespace.tables}
+    return sorted((spelled.get(table, table) for table in found), key=str)
+
+
 def split(
     session: Session, namespace: Namespace, prepared: writing.Prepared, entries: Sequence[Entry]
 ) -> Split | None:
