@@ -131,8 +131,8 @@ class Evaluator:
             return result
         own = count.new_rows if count.n_new else None
         rows = own if result.scope == "load" else count.all_rows if count.n_fail else None
-        if kept := rows or set_aside:
-            self.failing_rows[entry.name] = kept
+        if kept := [f"FROM ({select})" for select in (rows, set_aside) if select]:
+            self.failing_rows[entry.name] = " UNION ALL BY NAME ".join(kept)
         # Finding examples of old failures could cost the scan that the short cut has just saved.
         shown = own or set_aside or (rows if result.rejects or count.method == "full" else None)
         return replace(result, sample=take_sample(session, shown, n_shown)) if shown else result

@@ -86,6 +86,15 @@ def as_config(options: Mapping[str, Any]) -> dict[str, Any]:
     return config
 
 
+def as_run_config(value: Any) -> Any:
+    """Config as plain data, the only form that Dagster takes for the defaults of a launch."""
+    if isinstance(value, dg.Config):
+        value = {name.rstrip("_"): item for name, item in value if item is not None}
+    if isinstance(value, Mapping):
+        return {name: as_run_config(item) for name, item in value.items()}
+    return {"env": name} if (name := getattr(value, "env_var_name", None)) else value
+
+
 def lake_options(resource: Any) -> dict[str, Any]:
     names = OptionsAsConfig.model_fields.keys() - {"database"}
     options: dict[str, Any] = reveal({name: getattr(resource, name) for name in names})

@@ -13,6 +13,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 from dagster._core.definitions.utils import DISALLOWED_NAMES
 from dagster._core.errors import DagsterAssetCheckFailedError
 from dagster._core.event_api import PartitionKeyFilter
+from dagster._core.events import EngineEventData
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus
 from dagster.components.resolved.errors import ResolutionException
 
@@ -188,6 +189,34 @@ def place_of_attributes(context: dg.ComponentLoadContext) -> dg.ResolutionContex
 def event_data(instance: dg.DagsterInstance, run_id: str, kind: dg.DagsterEventType) -> list[Any]:
     entries = instance.all_logs(run_id, of_type=kind)
     return [entry.get_dagster_event().event_specific_data for entry in entries]
+
+
+def current_evaluations(
+    instance: dg.DagsterInstance, keys: list[dg.AssetCheckKey]
+) -> dict[dg.AssetCheckKey, Evaluation]:
+    """A check has none while a run is about to evaluate it, or after that run has died."""
+    records = instance.event_log_storage.get_latest_asset_check_execution_by_key(keys)
+    found = {key: record.evaluation for key, record in records.items()}
+    return {key: value for key, value in found.items() if isinstance(value, Evaluation)}
+
+
+def log_metadata(step: dg.OpExecutionContext, message: str, metadata: Mapping[str, Any]) -> None:
+    """An event that belongs to no asset or output, and so stands even if the step then fails."""
+    dg.DagsterEvent.engine_event(
+        step.get_step_execution_context(), message, EngineEventData(metadata)
+    )
+
+
+def logged_metadata(instance: dg.DagsterInstance, run_id: str) -> list[Mapping[str, Any]]:
+    events = event_data(instance, run_id, dg.DagsterEventType.ENGINE_EVENT)
+    return [data.metadata for data in events if data]
+
+
+def first_end(
+    instance: dg.DagsterInstance, run_id: str, ends: Iterable[dg.DagsterEventType]
+) -> float | None:
+    """The time of the first of these events. A run that was cancelled may also fail."""
+    return min((e.timestamp for e in instance.all_logs(run_id, of_type=set(ends))), default=None)
 
 
 def evaluations_of_run(instance: dg.DagsterInstance, run_id: str) -> list[Evaluation]:

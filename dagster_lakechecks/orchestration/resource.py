@@ -14,7 +14,12 @@ from dagster_lakechecks.lake import Lake, lake_over
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.validation import require_known
-from dagster_lakechecks.orchestration.config import OptionsAsConfig, as_config, lake_options
+from dagster_lakechecks.orchestration.config import (
+    OptionsAsConfig,
+    as_config,
+    as_run_config,
+    lake_options,
+)
 from dagster_lakechecks.orchestration.credentials import reveal
 from dagster_lakechecks.orchestration.io import multi_asset
 from dagster_lakechecks.orchestration.logs import forwarding_logs
@@ -33,10 +38,8 @@ class LakeResource(OptionsAsConfig):  # type: ignore[misc,valid-type]
     _gate: Gate | None = pydantic.PrivateAttr(default=None)
 
     def __init__(self, **options: Any) -> None:
-        known = [field.alias or name for name, field in type(self).model_fields.items()]
-        require_known(options, known, "LakeResource")
         with naming_bad_options("LakeResource"):
-            super().__init__(**as_config(options))
+            super().__init__(**self._as_config(options))
         if self.database != ":memory:":
             raise ConfigError("LakeResource takes no database. Give path, a folder, or catalog.")
         if sum(place is not None for place in (self.path, self.catalog, self.postgres)) != 1:
@@ -46,6 +49,18 @@ class LakeResource(OptionsAsConfig):  # type: ignore[misc,valid-type]
             )
         plain: dict[str, Any] = {k: v for k, v in self.severities.items() if type(v) is str}
         GateOptions(severities=plain)
+
+    @classmethod
+    def configure_at_launch(cls, **options: Any) -> Any:
+        """A lake whose run config gives, or changes, some of its options."""
+        with naming_bad_options("LakeResource"):
+            return super().configure_at_launch(**as_run_config(cls._as_config(options)))
+
+    @classmethod
+    def _as_config(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        require_known(options, known, "LakeResource")
+        return as_config(options)
 
     @classmethod
     def _is_dagster_maintained(cls) -> bool:

@@ -1,5 +1,6 @@
 """A lake whose options are given, or changed, when a run is launched."""
 
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -12,6 +13,7 @@ from dagster_lakechecks.orchestration.resource import LakeResource
 
 DefinedLake = LakeResource | PartialResource[Any]
 _PLACES = ("path", "catalog", "postgres")
+_SHAPING_CHECKS = ("schema", "alias", "severities")
 
 
 def as_defined(lake: object, taker: str) -> tuple[LakeResource, bool]:
@@ -20,8 +22,10 @@ def as_defined(lake: object, taker: str) -> tuple[LakeResource, bool]:
         return lake, True
     if not isinstance(lake, PartialResource) or not issubclass(lake.resource_cls, LakeResource):
         raise ConfigError(f"{taker} takes a LakeResource, not {type(lake).__name__}.")
-    is_placed = any(lake.data.get(name) is not None for name in _PLACES)
-    return lake.resource_cls(**lake.data | ({} if is_placed else {"path": "unknown"})), is_placed
+    if any(lake.data.get(name) is not None for name in _PLACES):
+        return lake.resource_cls(**reveal(lake.data)), True
+    known = {name: value for name, value in lake.data.items() if name in _SHAPING_CHECKS}
+    return lake.resource_cls(path="unknown", **reveal(known)), False
 
 
 def as_launched(nested: LakeResource, step: dg.OpExecutionContext) -> LakeResource:
@@ -35,6 +39,8 @@ def as_launched(nested: LakeResource, step: dg.OpExecutionContext) -> LakeResour
     own, twins, changed = _options(nested), [], {}
     for key, kind, defined, launched in configs:
         if not any(defined.get(name) for name in _PLACES):
+            if key == "lake" and launched != defined:
+                changed[key] = kind(**launched)
             continue
         before = _options(kind(**defined))
         twins += [key] * (before == own)
@@ -57,4 +63,4 @@ def as_launched(nested: LakeResource, step: dg.OpExecutionContext) -> LakeResour
 
 def _options(lake: LakeResource) -> dict[str, Any]:
     options: dict[str, Any] = reveal(lake)
-    return options
+    return options | {"path": options["path"] and Path(options["path"]).expanduser().resolve()}

@@ -11,6 +11,7 @@ Columns = Mapping[str, Callable[[str], object]]
 Line = tuple[int, list[str]]
 
 _DELIMITERS = ",;\t|"
+_MOST_OF_A_ROW = 3
 
 
 class UnreadableFile(Exception):
@@ -46,9 +47,7 @@ def _lines(text: str, delimiter: str) -> Iterator[Line]:
     number = 1
     try:
         for cells in reader:
-            # Two stray quotes make one cell of all that lies between them, whole rows too.
-            of_a_row = max(len(cells) - 1, 1)
-            if any("\n" in cell and cell.count(delimiter) >= of_a_row for cell in cells):
+            if any(_may_hide_a_row(cell, delimiter, len(cells)) for cell in cells):
                 raise UnreadableFile(
                     f"Line {number} has a quote that runs on over what looks like another row. "
                     "Remove the quote, or the line break."
@@ -58,6 +57,14 @@ def _lines(text: str, delimiter: str) -> Iterator[Line]:
             number = reader.line_num + 1
     except csv.Error:
         raise UnreadableFile(f"Line {number} has a stray quote. Remove it.") from None
+
+
+def _may_hide_a_row(cell: str, delimiter: str, n_cells: int) -> bool:
+    """Two stray quotes make one cell of all between them: a row's delimiters, or most of them."""
+    _, line_break, later = cell.partition("\n")
+    return bool(line_break) and (
+        cell.count(delimiter) >= max(n_cells - 1, 1) or later.count(delimiter) >= _MOST_OF_A_ROW
+    )
 
 
 def _delimiter(text: str, columns: Columns) -> str:

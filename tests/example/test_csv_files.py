@@ -71,6 +71,7 @@ def test_columns_are_found_by_name():
             "Line 2 .* another row",
         ),
         (CLEAN + '506,1,2025-03-20,1.00,"open\n', "Line 7 has a stray quote"),
+        (CLEAN + '506,1,2025-03-20,1.00,"a\n507,1,2025-03-20,2.00"\n', "Line 7 .* another row"),
         (TWO_LINES + "Total,,,1.00,\n", "Line 8 has the payment_id"),
         (CLEAN.replace("amount", "total"), "no header with amount"),
         ("", "no header with payment_id"),

@@ -65,7 +65,8 @@ def test_a_check_stands_by_the_whole_table_under_todays_policy(lake, report):
     lake.set_policy("share", warn_above="10%")
     lake.add_checks("t", rules.batch_size(min=1, name="batch"))
     now = states(report(lake))
-    assert (now["share"], now["batch"]) == ("warned", "unknown")
+    assert (now["share"], now["batch"]) == ("warned", "failed")
+    assert "Stale: " in cards(report(lake))["batch"][1]
 
 
 def test_a_stale_result_never_looks_like_a_pass(lake, report):

@@ -16,35 +16,37 @@ from dagster_lakechecks.orchestration.checks.evaluations import SNAPSHOT_KEY, sa
 from dagster_lakechecks.orchestration.checks.naming import SHOWN_FOR_KEY
 from dagster_lakechecks.orchestration.checks.sentences import code, how_to_retry, with_sample
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation, Target
-from dagster_lakechecks.orchestration.tables import AssetTable
+from dagster_lakechecks.orchestration.tables import AssetTable, plain
 from dagster_lakechecks.rulebook.editing import declare
 from dagster_lakechecks.rules.kinds._kind import FigureKind
 
 BACKLOG_KEY = "lakechecks/backlog"
-"""Marks the spec of this check, in its metadata."""
+"""In the metadata of its spec: the checks that the asset shows, and another table owns."""
 
 
-def backlog_spec(key: dg.AssetKey, table: TableName, taken: Collection[str]) -> dg.AssetCheckSpec:
+def backlog_spec(
+    key: dg.AssetKey, table: TableName, taken: Collection[str], guests: list[str]
+) -> dg.AssetCheckSpec:
     name = "no_bad_rows_left"
     while name in {other.replace(".", "_") for other in taken}:
         name += "_"
     return dg.AssetCheckSpec(
         name,
         asset=key,
-        description="No row of the table fails a check, and none waits in quarantine.",
-        metadata={BACKLOG_KEY: True, SHOWN_FOR_KEY: str(table)},
+        description="The whole table passes its checks, and no row waits in quarantine.",
+        metadata={BACKLOG_KEY: guests, SHOWN_FOR_KEY: str(table)},
     )
 
 
 def backlog(
-    gate: Gate | None, table: AssetTable, key: dg.AssetCheckKey, target: Target | None = None
+    gate: Gate | None, table: AssetTable, spec: dg.AssetCheckSpec, target: Target | None = None
 ) -> Evaluation:
     """Of the lake as it stands. With no gate there is no lake yet."""
     failures, n_quarantined, snapshot = [], 0, None
     if gate is not None and gate.has_table(table.name):
         with gate.database.translating_errors(f"count the bad rows of {table.name}"):
             snapshot = gate.database.metadata.latest()
-            failures = _failures(gate, table, snapshot)
+            failures = _failures(gate, table, plain(spec.metadata, BACKLOG_KEY), snapshot)
             n_quarantined = _quarantined(gate, table)
 
     sentences, queries = [], {}
@@ -67,10 +69,10 @@ def backlog(
         "n_quarantined": n_quarantined,
         SNAPSHOT_KEY: snapshot,
     }
-    text = " ".join(sentences) or "No row of the table fails a check, and none is in quarantine."
+    text = " ".join(sentences) or "The whole table passes its checks, and no row is in quarantine."
     return Evaluation(
-        asset_key=key.asset_key,
-        check_name=key.name,
+        asset_key=spec.asset_key,
+        check_name=spec.name,
         passed=not sentences,
         metadata={name: value for name, value in metadata.items() if value is not None},
         target_materialization_data=target,
@@ -80,12 +82,16 @@ def backlog(
     )
 
 
-def _failures(gate: Gate, table: AssetTable, snapshot: int) -> list[CheckResult]:
+def _failures(
+    gate: Gate, table: AssetTable, guests: Collection[str], snapshot: int
+) -> list[CheckResult]:
     """A check whose stamp shows no failing row is not run, so a clean table costs no scan."""
     names = [
         entry.name
         for entry in declare(gate.book(), [table.declaration])
-        if entry.owner == table.name and entry.sql and not isinstance(entry.kind, FigureKind)
+        if (entry.owner == table.name or entry.name in guests)
+        and entry.sql
+        and not isinstance(entry.kind, FigureKind)
     ]
     return list(table.run_checks(gate, names, None, unless_clean_at=snapshot).failures)
 

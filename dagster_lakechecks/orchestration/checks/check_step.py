@@ -62,7 +62,7 @@ class _Step:
         if BACKLOG_KEY in self.specs[0].metadata:
             record = next(reversed(self._made_by_this_run), self._latest_materialization(None))
             target = dagster_internals.target(record) if record else None
-            return [backlog(self._gate, self.table, self.specs[0].key, target)]
+            return [backlog(self._gate, self.table, self.specs[0], target)]
         by_partition = self.table.checks_by_partition and self._run_is_partitioned
         keys = self.context.partition_keys if by_partition else [None]
         return [found for key in keys for found in self._evaluate(key)]

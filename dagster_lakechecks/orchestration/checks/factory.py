@@ -84,7 +84,8 @@ def build_from_stored(
         if specs:
             definitions.append(_definition(step, tables[name], specs, resource_key))
         if name in with_backlog:  # apart, since it is never partitioned
-            spec = backlog_spec(key, name, spelled.values())
+            guests = [check.name for check in checks if check.owner != name]
+            spec = backlog_spec(key, name, spelled.values(), guests)
             definitions.append(_definition(f"{step}_backlog", tables[name], [spec], resource_key))
     return definitions
 

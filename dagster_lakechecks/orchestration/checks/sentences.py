@@ -97,7 +97,9 @@ def _finding(result: CheckResult, occasion: Occasion) -> str:
     failing = counted(result.n_fail, "failing row")
     if occasion.load is None and result.scope == "table":
         among = f" of {counted(result.n_checked, 'row')}" if result.n_checked else ""
-        return f"{failing} in the whole table{among}"
+        return (
+            f"{failing} in the whole table {code(result.table)}{among}" if result.table else failing
+        )
     if result.n_new is None:
         return f"{failing} in the table with {load}"
     own = counted(result.n_new + result.n_quarantined, "failing row")

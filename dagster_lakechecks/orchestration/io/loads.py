@@ -47,6 +47,9 @@ def load(gate: Gate, outputs: Sequence[Output]) -> tuple[Commit, list[dict[str, 
     if commit.dry_run and step is not None:
         raise failure(gate, step, outputs, commit.report, None)
     summary = summaries.of_commit(gate, outputs, commit)
+    if commit.report.failures and step is not None:
+        alert = {summaries.ALERT_KEY: summary}
+        dagster_internals.log_metadata(step, "A load landed, and did not pass every check.", alert)
     if commit.report.failures or any(write.already_loaded for write in commit.writes):
         log.warning("%s", summary)
     return commit, [_metadata(gate, output, commit, summary) for output in outputs]
@@ -64,6 +67,7 @@ def _metadata(gate: Gate, output: Output, commit: Commit, summary: str) -> dict[
         "already_loaded": write.already_loaded or None,
         "mode": write.mode,
         evaluations.SNAPSHOT_KEY: commit.snapshot_id,
+        slices.TIME_KEY: slices.time_of(gate.database, commit.snapshot_id),
         **slices.table_metadata(gate.database, table, output.partition_keys, commit.snapshot_id),
         "checks_failed": ", ".join(result.name for result in commit.report.failures) or None,
         "outcome": commit.report.status,

@@ -19,6 +19,7 @@ from dagster_lakechecks.model.validation import as_names, did_you_mean, require_
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.evaluations import SNAPSHOT_KEY
 from dagster_lakechecks.orchestration.io import inputs, loads, slices
+from dagster_lakechecks.orchestration.io.summaries import SUMMARY_KEY
 from dagster_lakechecks.orchestration.resource import (
     LakeResource,
     default_schema,
@@ -78,8 +79,9 @@ class LakeIOManager(dg.ConfigurableIOManager):
             commit, (metadata,) = loads.load(gate, [output])
         if step and table.key:
             dagster_internals.set_data_version(step, table.key, str(commit.snapshot_id))
-        # Dagster's standard entries are the asset's to give; the others are the gate's word.
-        own = {name for name in context.output_metadata if name.startswith("dagster/")}
+        # The asset may give Dagster's standard entries and a summary. The rest is the gate's word.
+        given = context.output_metadata
+        own = {name for name in given if name.startswith("dagster/") or name == SUMMARY_KEY}
         context.add_output_metadata({k: v for k, v in metadata.items() if k not in own})
 
     def load_input(self, context: dg.InputContext) -> object:
@@ -94,8 +96,9 @@ class LakeIOManager(dg.ConfigurableIOManager):
         metadata = context.definition_metadata or {}
         pinned = self.pin_inputs if "pinned" not in metadata else plain(metadata, "pinned")
         require_type("pinned", pinned, bool | None)
-        snapshot = _materialized_at(context, keys) if pinned and table.key and keys != [] else None
+        is_pinned = pinned and table.key and keys != []
         with opened(self._launched_lake()) as gate:
+            snapshot = _materialized_at(gate, context, keys) if is_pinned else None
             rows = slices.table_at(gate.database, table.name, table.slice(keys), snapshot)
             if rows is None:
                 if keys == [] and reader in inputs.NOTHING:
@@ -163,7 +166,9 @@ def _step_connection(gate: Gate) -> duckdb.DuckDBPyConnection:
     return connection
 
 
-def _materialized_at(context: dg.InputContext, keys: Sequence[str] | None) -> int | None:
+def _materialized_at(
+    gate: Gate, context: dg.InputContext, keys: Sequence[str] | None
+) -> int | None:
     """The snapshot of this run's materialization, or else of the latest."""
     instance, step = dagster_internals.input_instance(context), dagster_internals.current_step()
     wanted = dg.AssetRecordsFilter(context.asset_key, asset_partitions=keys)
@@ -177,7 +182,21 @@ def _materialized_at(context: dg.InputContext, keys: Sequence[str] | None) -> in
     events = [record.asset_materialization for record in records]
     found = [plain(event.metadata, SNAPSHOT_KEY) for event in events if event]
     if found and all(type(snapshot) is int for snapshot in found):
-        return int(max(found))
+        newest = max(filter(None, events), key=lambda event: plain(event.metadata, SNAPSHOT_KEY))
+        if not _is_of_other_lake(gate, newest):
+            return int(max(found))
     name = context.asset_key.to_user_string()
-    context.log.warning(f"No materialization of {name} names a snapshot, so the latest is read.")
+    context.log.warning(
+        f"The last materialization of {name} names no snapshot of this lake, so the latest is read."
+    )
     return None
+
+
+def _is_of_other_lake(gate: Gate, event: dg.AssetMaterialization) -> bool:
+    """Run config may have sent that run elsewhere. An expired snapshot is refused later."""
+    snapshot, time = plain(event.metadata, SNAPSHOT_KEY), plain(event.metadata, slices.TIME_KEY)
+    if time is None:
+        return False
+    if (here := slices.time_of(gate.database, snapshot)) is None:
+        return bool(snapshot > gate.database.metadata.latest())
+    return bool(here.value != time)

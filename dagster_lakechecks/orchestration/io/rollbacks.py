@@ -19,7 +19,7 @@ from dagster_lakechecks.orchestration.checks.evaluations import evaluation, evid
 from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, dagster_names
 from dagster_lakechecks.orchestration.checks.sentences import Occasion, escaped
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation
-from dagster_lakechecks.orchestration.io.summaries import SUMMARY_KEY, of_rejection
+from dagster_lakechecks.orchestration.io.summaries import ALERT_KEY, SUMMARY_KEY, of_rejection
 from dagster_lakechecks.orchestration.tables import AssetTable, Output, plain
 
 
@@ -50,11 +50,15 @@ def failure(
             f"Its checks: {report}"
         )
         return dg.Failure(description, {"outcome": "dry run"}, allow_retries=False)
-    # The load's rows are not in the lake, so only a file that kept them gives a query.
-    stopping = (replace(result, query=None) for result in report.failures if result.rejects)
+    summary = of_rejection(outputs, report, rejection.refusals)
+    dagster_internals.log_metadata(step, "A load was rejected.", {ALERT_KEY: summary})
+    stopping = [result for result in report.failures if result.rejects]
+    older = [result for result in stopping if result.n_new == 0]
+    lives = (_in_the_lake(gate, o.table, older, None, report.snapshot_id) for o in outputs)
+    live = Report(tuple(result for found in lives for result in found or ()))
     metadata = {
-        SUMMARY_KEY: of_rejection(outputs, report, rejection.refusals),
-        **evidence(stopping, occasion),
+        SUMMARY_KEY: summary,
+        **evidence((_offering(result, live.get(result.name)) for result in stopping), occasion),
         "outcome": "rejected",
     }
     also = f"\nIt would have broken a check of another table: {causes}." if causes else ""
@@ -74,7 +78,7 @@ def _evaluations(
             shown[fold(view)] = spec.name
         elif BACKLOG_KEY in spec.metadata:
             with suppress(LakeChecksError):  # the rejection itself must still be reported
-                yield backlog(gate, table, spec.key)
+                yield backlog(gate, table, spec)
 
     results = [r for r in report if fold(r.name) in shown and r.status != "skipped"]
     for key in (output.partition_keys or ()) if table.checks_by_partition else [None]:
@@ -82,7 +86,7 @@ def _evaluations(
         for result in results:
             check = dg.AssetCheckKey(table.key, shown[fold(result.name)])
             in_lake = live.get(result.name) if live else None
-            offered = replace(result, query=in_lake.query if in_lake and in_lake.n_fail else None)
+            offered = _offering(result, in_lake)
             if not result.ok:
                 told = occasion if live is None else _with_table_alone(occasion, result, in_lake)
                 yield evaluation(check, offered, told, blocking=result.rejects, partition=key)
@@ -94,11 +98,20 @@ def _evaluations(
                 yield evaluation(check, offered, occasion, partition=key)
 
 
+def _offering(result: CheckResult, in_lake: CheckResult | None) -> CheckResult:
+    """With a query only if the table has failing rows without the load, and its new columns."""
+    return replace(result, query=in_lake.query if in_lake and in_lake.n_fail else None)
+
+
 def _with_table_alone(
     occasion: Occasion, result: CheckResult, in_lake: CheckResult | None
 ) -> Occasion:
     """Where the gate can't tell whose failures they are, the table as it stands does."""
-    if not result.n_fail or result.n_new is not None or (in_lake and in_lake.n_fail is None):
+    n_alone = in_lake.n_fail if in_lake else 0
+    if not result.n_fail or n_alone is None:
+        return occasion
+    # A key that was repeated already counts as the load's, once the load repeats it again.
+    if result.n_older is not None and (result.scope == "load" or n_alone <= result.n_older):
         return occasion
     found = "passes"
     if in_lake and in_lake.n_fail:
@@ -119,7 +132,7 @@ def _in_the_lake(
 
     A pass must not turn green what fails there, and a query must find its rows there.
     """
-    names = [r.name for r in results if r.status == "passed" or (r.n_fail and not r.n_new)]
+    names = [r.name for r in results if r.status == "passed" or r.n_fail]
     try:
         if not names or not gate.has_table(table.name):
             return Report()

@@ -16,6 +16,8 @@ from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.orchestration.tables import AssetTable
 from dagster_lakechecks.sql.quoting import identifier, qualified
 
+TIME_KEY = "committed_at"
+
 
 @dataclass(frozen=True)
 class TableAt:
@@ -46,6 +48,13 @@ def table_at(
             return TableAt(source, columns, "")
         predicate = writing.partition_predicate(session, table, columns, partition)
         return TableAt(source, columns, f" WHERE {predicate}")
+
+
+def time_of(database: Database, snapshot: int) -> dg.MetadataValue[float] | None:
+    """With its id, it tells a snapshot from another lake's. None where there is no such one."""
+    with database.translating_errors(f"read snapshot {snapshot}"):
+        found = database.metadata.snapshots(snapshot, snapshot)
+    return dg.MetadataValue.timestamp(found[0].time) if found else None
 
 
 def table_metadata(

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.steps import load_ids, quarantine
-from dagster_lakechecks.model.result import Commit, Report, TableWrite, counted
+from dagster_lakechecks.model.result import CheckResult, Commit, Report, TableWrite, counted
 from dagster_lakechecks.orchestration.checks.sentences import partition_range
 from dagster_lakechecks.orchestration.tables import Output
 
 SUMMARY_KEY = "summary"
+ALERT_KEY = "lakechecks/alert"
+"""In an event of the step: the summary of a load that did not simply pass."""
 _MOST_CHECKS = 10
 _LONGEST_LINE = 400
 
@@ -68,5 +70,11 @@ def _tally(report: Report) -> str:
 
 def _failures(report: Report) -> list[str]:
     failures = sorted(report.failures, key=lambda result: not result.rejects)
-    lines = [f"- {replace(r, sample=())}"[:_LONGEST_LINE] for r in failures[:_MOST_CHECKS]]
+    lines = [f"- {_without_rows(r)}"[:_LONGEST_LINE] for r in failures[:_MOST_CHECKS]]
     return lines + [f"- and {len(failures) - _MOST_CHECKS:,} more"] * (len(failures) > _MOST_CHECKS)
+
+
+def _without_rows(result: CheckResult) -> str:
+    """The note of an error, or of fail_fast, can quote a row."""
+    is_measured = result.n_fail is not None or result.value is not None
+    return str(replace(result, sample=(), note=result.note if is_measured else None)).rstrip(": ")

@@ -10,8 +10,7 @@ from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.result import counted
 from dagster_lakechecks.model.typed import require_type, typed
 from dagster_lakechecks.orchestration import dagster_internals
-from dagster_lakechecks.orchestration.checks.evaluations import RESULTS_KEY, SNAPSHOT_KEY
-from dagster_lakechecks.orchestration.io.summaries import SUMMARY_KEY
+from dagster_lakechecks.orchestration.io.summaries import ALERT_KEY
 from dagster_lakechecks.orchestration.tables import plain
 
 _ENDS = (
@@ -80,9 +79,7 @@ def _unsent(
         later = dg.RunStatusChangeRecordsFilter(end, after_storage_id=place[0])  # type: ignore[arg-type]
         ended = instance.fetch_run_status_changes(later, _RUNS_PER_TICK, ascending=True)
         for record in ended.records:
-            run = instance.get_run_by_id(record.run_id)
-            is_ours = run is not None and dagster_internals.is_of_this_location(context, run)
-            for summary in _summaries(instance, record.run_id)[place[1] :] if is_ours else ():
+            for summary in _summaries(context, record)[place[1] :]:
                 if time.monotonic() > deadline:
                     return
                 yield record.run_id, summary
@@ -92,18 +89,14 @@ def _unsent(
                 return
 
 
-def _summaries(instance: dg.DagsterInstance, run_id: str) -> list[str]:
-    """One commit can have many materializations, one for each asset and partition."""
-    made = dagster_internals.event_data(instance, run_id, dg.DagsterEventType.ASSET_MATERIALIZATION)
-    loads = [data.materialization.metadata for data in made]
-    loads = [metadata for metadata in loads if RESULTS_KEY in metadata]
-    loads += [failure.metadata for failure in dagster_internals.step_failures(instance, run_id)]
-    distinct = dict.fromkeys(
-        (plain(metadata, SNAPSHOT_KEY), plain(metadata, SUMMARY_KEY))
-        for metadata in loads
-        if plain(metadata, "outcome") in ("rejected", "failed", "warned")
-    )
-    return [summary for _, summary in distinct if summary]
+def _summaries(context: dg.SensorEvaluationContext, end: dg.EventLogRecord) -> list[str]:
+    instance, run = context.instance, context.instance.get_run_by_id(end.run_id)
+    if run is None or not dagster_internals.is_of_this_location(context, run):
+        return []
+    if dagster_internals.first_end(instance, run.run_id, _ENDS) != end.timestamp:
+        return []
+    logged = dagster_internals.logged_metadata(instance, run.run_id)
+    return [plain(metadata, ALERT_KEY) for metadata in logged if ALERT_KEY in metadata]
 
 
 def _from_now(instance: dg.DagsterInstance) -> Cursor:

@@ -74,7 +74,7 @@ class Changes:
             metadata |= {
                 "outcome": commit.stamp.status if commit.stamp else "ungated",
                 "commits": len(commits),
-                "committed_at": dg.MetadataValue.timestamp(commit.time),
+                slices.TIME_KEY: dg.MetadataValue.timestamp(commit.time),
                 **{name: text[:_LONGEST_TEXT] for name, text in texts.items() if text},
             }
         return dg.AssetMaterialization(

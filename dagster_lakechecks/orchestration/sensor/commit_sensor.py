@@ -108,6 +108,8 @@ class _Tick:
         if events:
             notes.append(f"Changed: {some(e.asset_key.to_user_string() for e in events)}.")
         if hold and cursor.due:
+            # Their failure would skip the steps of guards that read the job's tables.
+            to_run = {name for name in to_run if not hold.is_left_to_the_job(checks.all[name])}
             if (reason := hold.reason_to_wait(cursor)) is None:
                 cursor = replace(cursor, round=(new := hold.new_round(cursor)))
                 to_run, tags = to_run | hold.guards(cursor).keys(), {ROUND_TAG: new.tag}
@@ -151,7 +153,7 @@ class _Tick:
         if self._hold is None:
             return cursor
         # Not the job's own tables: a job that writes round the gate would start itself for ever.
-        own, keys = self._hold.outputs, self._watch.keys
+        own, keys = self._hold.outputs.keys(), self._watch.keys
         due = {keys[t].to_user_string(): commit.id for t, commit in changed.items() if t not in own}
         read = {name for check in concerned for name in self._checks.all[check].reading.lookups}
         tables = {*map(TableName.parse, cursor.changed), *(read & news.commits.keys() - own)}

@@ -43,9 +43,16 @@ class Hold:
     instance: dg.DagsterInstance
 
     @cached_property
-    def outputs(self) -> set[TableName]:
-        """The tables that the job writes."""
-        return self._tables(dagster_internals.assets_of_job(self.checks.repository, self.job))
+    def outputs(self) -> dict[TableName, AssetTable]:
+        """The tables that the job writes. An asset that is no table may be named like an input."""
+        specs = dagster_internals.assets_of_job(self.checks.repository, self.job)
+        watched = self.checks.watch.keys
+        return {
+            table.name: table
+            for table in map(self._table, specs)
+            if watched.get(table.name, table.key) == table.key
+            and table.name not in self._named_inputs
+        }
 
     def guards(self, cursor: Cursor) -> dict[str, Entry]:
         """The blocking checks that read a changed table or an input of the job, by folded name."""
@@ -57,12 +64,12 @@ class Hold:
             if (entry.record.policy.effective_action == "reject" or entry.record.unsupported)
             and not entry.kind.is_about_loads
             and (entry.concerns(tables) or not tables.isdisjoint(entry.reading.lookups))
-            and not self._needs_the_job(entry)
+            and not self.is_left_to_the_job(entry)
         }
 
     def new_round(self, cursor: Cursor) -> Round:
         guards = self._digest(cursor)
-        tag = _digest([self.checks.watch.name, cursor.snapshot, cursor.time, guards])
+        tag = _digest([self.checks.watch.name, cursor.snapshot, cursor.time, guards, cursor.round])
         return Round(cursor.snapshot, guards, tag)
 
     def reason_to_wait(self, cursor: Cursor) -> str | None:
@@ -78,33 +85,42 @@ class Hold:
         runs = self.instance.get_runs(dg.RunsFilter(tags={ROUND_TAG: last.tag}))[::-1]
         passed = self._verdicts(runs, guards) | dict.fromkeys(touched, True)
         if not (waiting := [name for name in guards if not passed.get(name)]):
-            return ""
+            # Its release comes late, and a pass that depends on the clock may be over.
+            return None if touched and any(map(_may_move, guards.values())) else ""
+        has_ended = bool(runs) and all(run.is_finished for run in runs)
+        if has_ended and self._passed_since(waiting):
+            return None
         reason = f"{self.job} waits for these checks to pass: "
         reason += f"{some(guards[name].name for name in waiting)}."
-        if runs and all(run.is_finished for run in runs) and passed.keys().isdisjoint(waiting):
+        if has_ended and passed.keys().isdisjoint(waiting):
             reason += " Their run ended without a result for them. Re-execute it."
         return reason
 
-    def _needs_the_job(self, entry: Entry) -> bool:
-        """A check that reads what the job writes may pass only after it, and gates its load."""
-        written = self.outputs & {entry.owner, *entry.reading.tables}
-        return bool(written) and entry.gates(written)
+    def is_left_to_the_job(self, entry: Entry) -> bool:
+        """A check of a table that the job writes may pass only after it.
+
+        It stops the job's own run instead, unless that load is let off older rows or failures.
+        """
+        table = self.outputs.get(entry.owner) if entry.owner else None
+        options = table.options if table else {}
+        return bool(table) and options.get("scope") != "load" and options.get("action") != "flag"
+
+    @cached_property
+    def _named_inputs(self) -> set[TableName]:
+        specs = dagster_internals.inputs_of_job(self.checks.repository, self.job)
+        return {self._table(spec).name for spec in specs}
 
     @cached_property
     def _inputs(self) -> set[TableName]:
         """With the tables beneath an input that is a view."""
-        named = self._tables(dagster_internals.inputs_of_job(self.checks.repository, self.job))
-        namespace = self.checks.stored.namespace
+        named, namespace = self._named_inputs, self.checks.stored.namespace
         views = (f"FROM {qualified(namespace.alias, t)}" for t in named & namespace.views.keys())
         return named.union(*(read_check(sql, namespace).tables for sql in views))
 
-    def _tables(self, specs: Iterable[dg.AssetSpec]) -> set[TableName]:
+    def _table(self, spec: dg.AssetSpec) -> AssetTable:
         watch = self.checks.watch
-        watched = {key: table for table, key in watch.keys.items()}
-        return {
-            watched.get(spec.key) or AssetTable.of_spec(spec, watch.default_schema).name
-            for spec in specs
-        }
+        watched = (table for table in watch.tables.values() if table.key == spec.key)
+        return next(watched, None) or AssetTable.of_spec(spec, watch.default_schema)
 
     def _digest(self, cursor: Cursor) -> str:
         return _digest(
@@ -126,11 +142,13 @@ class Hold:
     def _stamped_clean(self, entries: Iterable[Entry]) -> bool:
         database = self.checks.gate.database
         chain = Chain.at(database, database.metadata.latest())
-        return all(
-            not (entry.reading.irregular or entry.reading.volatile or entry.reading.missing)
-            and chain.earlier_count(entry) == 0
-            for entry in entries
-        )
+        return all(not _may_move(entry) and chain.earlier_count(entry) == 0 for entry in entries)
+
+    def _passed_since(self, waiting: Iterable[str]) -> bool:
+        """A later pass, as by "Execute", proves nothing, but is a reason to look again."""
+        keys = [self.checks.loaded[name] for name in waiting if name in self.checks.loaded]
+        latest = dagster_internals.current_evaluations(self.instance, keys)
+        return any(evaluation.passed for evaluation in latest.values())
 
     def _verdicts(self, runs: Iterable[dg.DagsterRun], guards: Collection[str]) -> dict[str, bool]:
         """A run that was executed again comes later, and so has the last word."""
@@ -145,6 +163,12 @@ class Hold:
                 if name := names.get(dg.AssetCheckKey(found.asset_key, found.check_name)):
                     passed[name] = found.passed or found.severity == dg.AssetCheckSeverity.WARN
         return passed
+
+
+def _may_move(entry: Entry) -> bool:
+    """Whether its count can change with no commit to the tables that it is known to read."""
+    reading = entry.reading
+    return bool(reading.irregular or reading.volatile or reading.special_columns or reading.missing)
 
 
 def _digest(parts: Iterable[object]) -> str:

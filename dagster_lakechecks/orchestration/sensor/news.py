@@ -25,14 +25,14 @@ class News:
     after_gap: Snapshot | None = None
     """The commit that follows ones of which nothing is known. Any table may have changed."""
     views: bool = False
-    policies: set[str] = field(default_factory=set)
-    """The checks, by folded name, whose stored record may have changed."""
+    checks: set[str] = field(default_factory=set)
+    """By folded name: those whose record may have changed, or that another asset's load broke."""
     any_check: bool = False
 
     def concerns(self, entry: Entry) -> bool:
         """Whether a check may now give another result."""
         reading = entry.reading
-        if self.after_gap or self.any_check or fold(entry.name) in self.policies:
+        if self.after_gap or self.any_check or fold(entry.name) in self.checks:
             return True
         # The log names a view that was dropped only by its id.
         if self.views and entry.stored and reading.missing:
@@ -58,6 +58,11 @@ def read_news(
         if known := reported(commit):
             # The rules that such a load stored are its own, and it has evaluated them.
             changed &= {write.table for write in commit.stamp.writes} if commit.stamp else set()
+            # Its run shows the results of its own tables only.
+            failures = commit.stamp.report.failures if commit.stamp else ()
+            news.checks.update(
+                fold(r.name) for r in failures if r.table not in known and r.n_new != 0
+            )
         else:
             _note_rules(news, commit, changed)
         for name in changed.difference(known):
@@ -99,4 +104,4 @@ def _note_rules(news: News, commit: Snapshot, changed: Collection[TableName]) ->
         if commit.stamp is None:
             news.any_check = True
         else:
-            news.policies.update(fold(result.name) for result in commit.stamp.report)
+            news.checks.update(fold(result.name) for result in commit.stamp.report)

@@ -39,6 +39,8 @@ def test_a_clean_load_that_older_rows_reject_is_told_so_and_how_to_get_out(proje
     assert all("scope='load'" in text for text in (run.error, result.description))
     assert "keep" not in result.description
     assert project.rows(values(result)["query"]) == [(-3,)]
+    failure = values(run.data("STEP_FAILURE")[0].user_failure_data)
+    assert failure["positive: query"] == values(result)["query"]
     assert project.run(appending(4, 5, scope="load")).success
 
 
@@ -150,3 +152,36 @@ def test_a_load_that_came_twice_is_named_by_its_messages(project):
     assert said.startswith("The load 'Load copy.csv' is in t already, so it was left out.")
     assert said.endswith("as 'Load march.csv', in snapshot 1.")
     assert "9f86d081" not in run.log
+
+
+@pytest.mark.e2e
+def test_a_key_that_was_repeated_before_the_load_is_said_to_be(project):
+    project.lake().write("t", table(id=[2, 2]))
+    said = (
+        project.run(appending(2, checks=[rules.unique("id", name="id")])).checks["id"].description
+    )
+    assert "Without this load the table has 1 failing row." in said
+
+
+@pytest.mark.e2e
+def test_kept_rows_hold_the_loads_own_beside_the_older_ones(project, tmp_path):
+    project.lake().write("t", table(id=[-5]))
+    project.options["keep_failures"] = tmp_path / "kept"
+    checks = [rules.expression("aside", "id > 0", action="quarantine"), rules.unique("id")]
+    result = project.run(appending(-2, 3, 3, checks=checks)).checks["aside"]
+    assert sorted(project.rows(values(result)["query"])) == [(-5,), (-2,)]
+
+
+@pytest.mark.e2e
+def test_the_backlog_counts_a_view_that_another_table_owns_and_an_asset_keeps_its_summary(project):
+    @dg.asset(metadata=lake_table(backlog_check=True, action="flag"))
+    def t():
+        return dg.Output(table(id=[1]), metadata={"summary": "my own"})
+
+    project.lake().write("t", table(id=[2]))
+    project.lake().write("banned", table(id=[1]))
+    view = "CREATE VIEW checks.allowed AS FROM main.banned JOIN main.t USING (id)"
+    outside(project.lake(), f"CREATE SCHEMA checks; {view}")
+    run = project.run(t)
+    assert run.passed == {"allowed": False, "no_bad_rows_left": False}
+    assert values(run.materialized["t"])["summary"] == "my own"

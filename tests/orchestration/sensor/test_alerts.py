@@ -48,7 +48,10 @@ def test_each_load_that_did_not_simply_pass_is_told_once_with_no_row_value(proje
         asset("flagged", action="flag"),
         asset("aside", action="quarantine"),
     )
-    project.run(asset("rejected"), asset("trial", ids=[1], options={"dry_run": True}))
+    project.run(
+        asset("rejected", options={"fail_fast": True}),
+        asset("trial", ids=[1], options={"dry_run": True}),
+    )
     sent = sorted(alerts.tick())
     assert [text.split(". ")[0] for text in sent] == [
         "Landed in part: 2 rows in aside, and 1 in _quarantine.main__aside",
@@ -82,6 +85,20 @@ def test_one_commit_of_several_assets_and_partitions_is_one_alert(project):
     assert project.run(both, keys=["a", "b"]).success
     (text,) = alerts.tick()
     assert "2 rows in one; 2 rows in two, for a to b (2 partitions)." in text
+
+
+def test_a_commit_is_told_once_though_its_step_fails_and_its_run_ends_twice(project):
+    warns = rules.expression("positive", "id > 0", severity="warn")
+
+    @dg.multi_asset(specs=[dg.AssetSpec("t", metadata=lake_table(checks=[warns]))])
+    def dies(context, lake: LakeResource):
+        lake.write_assets(context, {"t": table(id=[-1])})
+        raise OSError
+
+    alerts = Alerts(project)
+    alerts.tick()
+    project.instance.report_run_canceled(project.run(dies).result.dagster_run)
+    assert len(alerts.tick()) == 1
 
 
 def test_an_alert_that_could_not_be_sent_is_sent_later_and_no_other_twice(project):

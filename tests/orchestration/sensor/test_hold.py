@@ -147,3 +147,52 @@ def test_a_cursor_of_format_1_keeps_its_waiting_job(project):
     snapshot = latest_snapshot(project.lake())
     daemon.cursor = json.dumps({"snapshot": snapshot, "time": None, "due": {"orders": snapshot}})
     assert daemon.settle() == [CHECKS, "publish"]
+
+
+def test_an_asset_of_the_job_that_is_named_like_its_input_does_not_stand_for_it(project):
+    fill(project)
+    export = dg.asset(key=["exports", "orders"], deps=["orders"])(lambda: None)
+    project.options["schema"] = "main"
+    daemon = started(project, ORDERS, output=export)
+    outside(project, "INSERT INTO orders VALUES (-1)")
+    assert daemon.settle() == [CHECKS]
+    outside(project, "DELETE FROM orders WHERE id < 0")
+    assert daemon.settle() == [CHECKS, "publish"]
+
+
+@pytest.mark.parametrize(("written", "changed"), [("customers", "orders"), ("orders", "customers")])
+def test_a_check_that_the_jobs_own_load_would_pass_over_holds_it(project, written, changed):
+    metadata = lake_table(mode="append", scope="load")
+    load = dg.asset(name=written, metadata=metadata)(lambda: ids(2))
+    fill(project)
+    daemon = started(project, dg.AssetSpec(changed), output=load)
+    outside(project, f"UPDATE {changed} SET id = 99 WHERE id = 1")
+    assert daemon.settle() == [CHECKS]
+    assert daemon.said == "publish waits for these checks to pass: known."
+
+
+def test_a_guard_that_can_change_with_no_commit_is_run_again(project, tmp_path):
+    (banned := tmp_path / "banned.csv").write_text("id\n1\n")
+    fill(project)
+    listed = f"FROM main.orders SEMI JOIN read_csv('{banned}') USING (id)"
+    outside(project, f"CREATE VIEW checks.allowed AS {listed}")
+    daemon = started(project, ORDERS, OTHER)
+    outside(project, "INSERT INTO orders VALUES (2)")
+    assert daemon.settle() == [CHECKS]
+    banned.write_text("id\n7\n")
+    assert project.execute_checks(ORDERS).success
+    assert daemon.settle() == [CHECKS, "publish"]
+
+
+def test_a_pass_by_the_clock_does_not_outlast_a_wait(project):
+    @dg.asset
+    def other():
+        return ids(1)
+
+    fill(project)
+    outside(project, "CREATE VIEW checks.timely AS FROM main.orders WHERE id > year(now())")
+    daemon = started(project, ORDERS, other)
+    outside(project, "INSERT INTO other VALUES (1)")
+    assert daemon.settle() == [CHECKS]
+    assert project.run(other).success
+    assert daemon.settle() == [CHECKS, "publish"]

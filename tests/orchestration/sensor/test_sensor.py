@@ -239,3 +239,15 @@ def test_a_cursor_can_be_typed_and_a_bad_one_is_refused(daemon):
     daemon.cursor = "yesterday"
     with pytest.raises(ConfigError, match="id of the last snapshot"):
         daemon.tick()
+
+
+def test_a_childs_checks_run_when_a_flagged_load_of_its_parent_breaks_them(project):
+    customers = dg.asset(name="customers", metadata=lake_table(action="flag"))(lambda: ids(1))
+    fill(project)
+    daemon = Daemon(
+        project, customers, dg.AssetSpec("orders", metadata=lake_table(backlog_check=True))
+    )
+    daemon.tick()
+    assert project.run(customers).success
+    (run,) = daemon.tick().launch()
+    assert run.passed == {"known": False, "no_bad_rows_left": False}
