@@ -36,18 +36,18 @@ def standings(scans: Scans, timeline: Timeline, entries: list[Entry]) -> list[St
     pasts: dict[str, list[Stamped]] = defaultdict(list)
     for commit in timeline.commits.values():
         for result in commit.stamp.report if commit.stamp else ():
-            if result.status != "skipped":  # the last load's verdict stands
-                pasts[fold(result.name)].append((commit, result))
+            pasts[fold(result.name)].append((commit, result))
     recent, found = list(timeline.back_from(timeline.latest)), []
     for entry in entries:
-        past = pasts[fold(entry.name)]
+        stamped = pasts[fold(entry.name)]
+        past = [each for each in stamped if each[1].status != "skipped"]  # no load, so no verdict
         if entry.record.unsupported or entry.reading.missing:
             found.append(Standing(entry, "errored", past, scans.why_unrepeatable(entry)))
         elif not past:
             found.append(Standing(entry, "unknown", past, "no stamp has a result for it"))
         else:
             state = _state(scans, entry, past[-1][1])
-            doubt = _doubt(scans, timeline, recent, entry, past)
+            doubt = _doubt(scans, timeline, recent, entry, stamped)
             is_stale_pass = doubt and state in ("passed", "tolerated")
             found.append(Standing(entry, "unknown" if is_stale_pass else state, past, doubt))
     return found
@@ -68,7 +68,9 @@ def _doubt(
             return held
         if held[0].id != past[-1][0].id:
             return f"snapshot {held[0].id} did not evaluate it"
-        return None
+        return (
+            f"snapshot {held[0].id} gave it no load to judge" if last.status == "skipped" else None
+        )
     result = stamped_result(entry, iter(recent), touches, scans.session.database.engine)
     if isinstance(result, str):
         return result

@@ -60,7 +60,7 @@ def running(name, *arguments, log, variables):
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):
-            process.wait(60)
+            process.wait(15)
         with suppress(ProcessLookupError):  # the children that it left behind
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()

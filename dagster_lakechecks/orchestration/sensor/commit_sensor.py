@@ -17,10 +17,10 @@ from dagster_lakechecks.orchestration.checks.naming import digest
 from dagster_lakechecks.orchestration.resource import LakeResource, default_schema, opened
 from dagster_lakechecks.orchestration.run_config import DefinedLake, as_defined
 from dagster_lakechecks.orchestration.sensor import unloaded
-from dagster_lakechecks.orchestration.sensor.changes import Changes
 from dagster_lakechecks.orchestration.sensor.cursor import Cursor
 from dagster_lakechecks.orchestration.sensor.hold import ROUND_TAG, Hold
 from dagster_lakechecks.orchestration.sensor.news import News, read_news
+from dagster_lakechecks.orchestration.sensor.reporter import Reporter
 from dagster_lakechecks.orchestration.sensor.watch import Checks, Watch, some
 
 SNAPSHOT_TAG = "lakechecks/snapshot"
@@ -87,7 +87,7 @@ class _Tick:
             )
         self._context, self._watch, self._database = context, watch, gate.database
         self._checks = checks = Checks(watch, gate, context.repository_def)
-        self._changes = Changes(checks, context.instance)
+        self._reporter = Reporter(checks, context.instance)
         self._hold = Hold(checks, watch.job, context.instance) if watch.job else None
 
     def result(self) -> dg.SensorResult:
@@ -99,8 +99,8 @@ class _Tick:
         cursor = replace(cursor, unloaded=checks.unloaded)
         events, requests, notes, tags = [], [], [], {}
         if news:
-            changed = self._changes.last(news, is_first_tick=not self._context.cursor)
-            events = self._changes.events(news, changed)
+            changed = self._reporter.last(news, is_first_tick=not self._context.cursor)
+            events = self._reporter.events(news, changed)
             watched = (*checks.loaded, *checks.unloaded)
             concerned = [name for name in watched if news.concerns(checks.all[name])]
             to_run.update(concerned)
@@ -140,7 +140,7 @@ class _Tick:
             cursor, skipped = Cursor(max(0, latest - COMMITS_PER_TICK)), latest > COMMITS_PER_TICK
         else:
             skipped = False
-        wanted, reported = self._checks.names_read, self._changes.reported
+        wanted, reported = self._checks.names_read, self._reporter.reported
         news = read_news(database, cursor.snapshot + 1, COMMITS_PER_TICK, wanted, reported)
         if news and (replaced or skipped):
             news.after_gap = news.after_gap or database.metadata.snapshot(news.last.id)

@@ -23,7 +23,7 @@ _LONGEST_TEXT = 1000
 
 
 @dataclass(frozen=True)
-class Changes:
+class Reporter:
     checks: Checks
     instance: dg.DagsterInstance
 
