@@ -15,10 +15,11 @@ from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.result import Cell
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rules.kinds._kind import RowKind
+from dagster_lakechecks.sql.quoting import literal
 
-SECONDS_IN_ALL = 5.0
+SECONDS_IN_ALL = 4.0
 """Failing rows get what the rest of the report has left of these."""
-LEAST_SECONDS = 1.0
+LEAST_SECONDS = 0.5
 SECONDS_FOR_QUARANTINED = 0.5
 _WITHHELD = "No rows are shown, because sample is 0."
 _NO_TIME = "No rows are shown, to keep the report quick."
@@ -111,7 +112,7 @@ def _set_aside(
     select = (
         f"SELECT {listing} FROM (SELECT * EXCLUDE ({RULES}, {RUN}, {TIME}, {TABLE}) "
         f"FROM ({quarantine.rows_of(table, name)}) "
-        f"WHERE NOT list_has_any({RULES}, {session.bind('?::VARCHAR[]', [private])}) "
+        f"WHERE NOT list_has_any({RULES}, [{', '.join(map(literal, private))}]::VARCHAR[]) "
         f"ORDER BY {TIME} DESC)"
     )
     try:

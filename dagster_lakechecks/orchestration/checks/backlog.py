@@ -33,7 +33,7 @@ def backlog_spec(
     return dg.AssetCheckSpec(
         name,
         asset=key,
-        description="The whole table passes its checks, and no row waits in quarantine.",
+        description="No bad row is left in the table, from any load, or in quarantine.",
         metadata={BACKLOG_KEY: guests, SHOWN_FOR_KEY: str(table)},
     )
 
@@ -69,7 +69,7 @@ def backlog(
         "n_quarantined": n_quarantined,
         SNAPSHOT_KEY: snapshot,
     }
-    text = " ".join(sentences) or "The whole table passes its checks, and no row is in quarantine."
+    text = " ".join(sentences) or "No bad row is left, in the table or in quarantine."
     return Evaluation(
         asset_key=spec.asset_key,
         check_name=spec.name,

@@ -28,7 +28,7 @@ def require_same_table(specs: Iterable[dg.AssetCheckSpec], table: TableName) -> 
         if built_for is not None and fold(built_for) != fold(str(table)):
             raise ConfigError(
                 f"The checks of {spec.asset_key.to_user_string()} were built for the table "
-                f"{built_for}, and in this run its table is {table}. Nothing was written. Give "
+                f"{built_for}, and in this run its table is {table}. Give "
                 "the schema in the definitions, not in run config."
             )
 

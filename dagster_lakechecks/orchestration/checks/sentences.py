@@ -14,7 +14,12 @@ from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.result import Cell, CheckResult, counted
 
 _LEADS = {"passed": "Passed", "failed": "Failed", "skipped": "Skipped"}
-_MARKUP = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])")
+_MARKUP = re.compile(
+    r"""` | \\(?![^\W_]) | \](?=[(:]) | <(?=[\w/!?]) | &(?=\#?\w+;) | ^[\#>+*-](?=[\s\#])
+        | (?<=\S)[*~] | [*~](?=\S) | (?<![^\W_])_ | _(?![^\W_])""",
+    re.VERBOSE,
+)
+"""Only where a sign would act, so that `0 < hp` and `order_id` read the same in a log."""
 _ROWS_SHOWN = 5
 
 
@@ -51,11 +56,8 @@ def with_sample(text: str, sample: Sequence[Mapping[str, Cell]]) -> str:
     """Dagster sorts metadata by name, so only here can the rows come first."""
     if not sample:
         return text
-    header = [escaped(name) for name in sample[0]]
-    rows = (
-        ["NULL" if cell is None else escaped(str(cell)) for cell in row.values()]
-        for row in sample[:_ROWS_SHOWN]
-    )
+    header = list(map(_cell, sample[0]))
+    rows = (map(_cell, row.values()) for row in sample[:_ROWS_SHOWN])
     lines = (f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
     return "\n".join([text, "", *lines])
 
@@ -79,6 +81,10 @@ def escaped(text: str) -> str:
 def code(text: object) -> str:
     line = " ".join(str(text).splitlines())
     return escaped(line) if "`" in line else f"`{line}`"
+
+
+def _cell(cell: Cell) -> str:
+    return "NULL" if cell is None else escaped(str(cell)).replace("|", r"\|")
 
 
 def _finding(result: CheckResult, occasion: Occasion) -> str:

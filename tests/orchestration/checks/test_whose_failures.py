@@ -118,14 +118,14 @@ def test_the_backlog_is_yellow_while_another_days_bad_row_remains(project, by_pa
 
 
 def test_the_overview_starts_with_a_sentence_and_the_lakes_text_is_no_markdown(project):
-    text = "![x](http://a/b) | *b* <i>\n# c"
+    text = "![x](http://a/b) | *b* <i>\n# c, 0 < a_b"
     rule = rules.expression("plain", "false", label=text)
     metadata = lake_table(checks=[rule], action="flag")
     run = project.run(dg.asset(name="t", metadata=metadata)(lambda: table(_a_=[text])))
     assert run.checks["plain"].description.splitlines()[2:] == [
         r"| \_a\_ |",
         "| --- |",
-        r"| !\[x\](http://a/b) \| \*b\* \<i\> # c |",
+        r"| ![x\](http://a/b) \| \*b\* \<i> # c, 0 < a_b |",
     ]
     shown = values(run.materialized["t"])
     assert next(iter(shown.values())).startswith("Landed, but flagged: 1 row in t.")
