@@ -53,7 +53,7 @@ def _row_of(entry: HistoryEntry) -> tuple[object, ...]:
         None if entry.rows is None else f"{entry.rows:,}{' (SQL)' * by_sql}",
         *(f"{n:,}" if n else None for n in (entry.rows_removed, entry.rows_quarantined)),
         shortened(", ".join(entry.partitions)),
-        ", ".join(name if n is None else f"{name} ({n:,})" for name, n in entry.failed.items()),
+        ", ".join(f"{name} ({n:,})" if n else name for name, n in entry.failed.items()),
         entry.run_id,
         shortened(entry.message),
         shortened(entry.extra_info),

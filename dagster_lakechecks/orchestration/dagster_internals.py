@@ -76,8 +76,17 @@ def python_identifier(key: dg.AssetKey) -> str:
 def materializations_of_run(
     instance: dg.DagsterInstance, run_id: str, key: dg.AssetKey
 ) -> list[dg.EventLogRecord]:
-    found = instance.get_records_for_run(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION)
-    return [record for record in found.records if record.asset_key == key]
+    """Oldest first. A run's own log on SQLite has other ids than those a result must link to."""
+    logged = instance.all_logs(run_id, of_type=dg.DagsterEventType.ASSET_MATERIALIZATION)
+    if not (times := [e.timestamp for e in logged if e.get_dagster_event().asset_key == key]):
+        return []
+    meanwhile = dg.AssetRecordsFilter(
+        key, after_timestamp=min(times) - 1, before_timestamp=max(times) + 1
+    )
+    pages = [instance.fetch_materializations(meanwhile, 1000, ascending=True)]
+    while pages[-1].has_more:
+        pages.append(instance.fetch_materializations(meanwhile, 1000, pages[-1].cursor, True))
+    return [record for page in pages for record in page.records if record.run_id == run_id]
 
 
 def last_evaluation(

@@ -117,7 +117,8 @@ def test_materialize_all_succeeds_on_an_empty_lake(dev, page):
 def test_a_quarantine_shows_by_day_and_keeps_the_backlog_yellow(dev, page):
     said = ("of 20 rows for partition", "now quarantined in", "lake.retry_quarantined(")
     assert dev.check(page, "shop/orders", "buyer_known", *said) == "yellow"
-    assert page.get_by_role("tab", name="Partitions").count() == 2
+    page.get_by_role("tab", name="Partitions").last.click()
+    page.get_by_text("Failed (1)", exact=True).first.wait_for()
     assert dev.check(page, "shop/orders", "no_bad_rows_left", "holds 1 row") == "yellow"
 
 

@@ -33,7 +33,7 @@ def backlog_spec(
     return dg.AssetCheckSpec(
         name,
         asset=key,
-        description="No bad row is left in the table, from any load, or in quarantine.",
+        description="Passes when no bad row is left in the table, from any load, or in quarantine.",
         metadata={BACKLOG_KEY: guests, SHOWN_FOR_KEY: str(table)},
     )
 

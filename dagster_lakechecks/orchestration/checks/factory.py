@@ -175,7 +175,7 @@ def _spec(
 def _unlabelled(check: Check) -> str:
     view = code(f"{CHECKS_SCHEMA}.{check.name}")
     reads = f" It reads {', '.join(map(code, check.reads))}." if check.reads else ""
-    return f"The view {view} returns no rows.{reads} A comment on the view would show here."
+    return f"Passes when the view {view} returns no rows.{reads} A comment on it would show here."
 
 
 def _definition(

@@ -93,6 +93,17 @@ def test_each_day_is_judged_by_its_own_rows_and_has_its_own_results(project):
     assert project.execute_checks(orders_asset(None)).passed == {"once": True, "positive": False}
 
 
+def test_a_days_result_is_current_on_an_instance_that_keeps_a_log_for_each_run(project, tmp_path):
+    overrides = {"telemetry": {"enabled": False}}
+    with dg.DagsterInstance.local_temp(str(tmp_path), overrides) as project.instance:
+        both = pa.concat_tables([day(MONDAY, 1), day(TUESDAY, 2)])
+        project.run(orders := orders_asset(both, partitioned_checks=True), keys=(MONDAY, TUESDAY))
+        key = dg.AssetCheckKey(orders.key, "positive")
+        storage = project.instance.event_log_storage
+        state = storage.get_asset_check_state([(key, orders.partitions_def)])[key]
+    assert {s.name: days.size for s, days in state.subsets.items() if days.size} == {"SUCCEEDED": 2}
+
+
 @pytest.mark.parametrize("start", ["2024-03-10T05:00Z", "2024-11-03T04:00Z"])
 def test_each_row_is_in_one_hour_when_the_clocks_change(project, start):
     project.options["settings"] = {"TimeZone": "Asia/Tokyo"}
