@@ -6,6 +6,7 @@ docs/performance.md has the method and the figures. The first run builds about 6
 from __future__ import annotations
 
 import argparse
+import shutil
 import statistics
 import subprocess
 import sys
@@ -102,6 +103,30 @@ def partition() -> None:
     compare(f"a partition of {len(batch):,} rows replaced in 60M", ours, theirs, 50)
 
 
+def script() -> None:
+    """Whole writes that commit, taking turns on a copy of the lake."""
+    lakes.loaded(1).close()
+    shutil.rmtree(folder := tpch.WORK / "scripted", ignore_errors=True)
+    shutil.copytree(tpch.WORK / "lineitem-1", folder)
+    lake, ours, theirs = Lake(path=folder), [], []
+    for number in range(10, 32):
+        batch = lake.sql(f"FROM lineitem WHERE l_batch = {number}").to_arrow_table()
+        started = time.perf_counter()
+        if number % 2:
+            report = lake.write("lineitem", batch, partition={"l_batch": number}).report
+        else:
+            with lake.gated_connection() as connection:
+                connection.execute(
+                    f"DELETE FROM lineitem WHERE l_batch = {number}; INSERT INTO lineitem FROM batch"
+                )
+            report = connection.outcome.report
+        (theirs if number % 2 else ours).append(time.perf_counter() - started)
+        assert [(result.n_fail, result.method) for result in report] == [(0, "incremental")] * 20
+    by_sql, by_write = statistics.median(ours), statistics.median(theirs)
+    print(f"  60,000 rows replaced in 6M: by SQL {by_sql:.3f} s, by write {by_write:.3f} s")
+    at_most("that load by SQL against the same by write, times", by_sql / by_write, 2)
+
+
 def first_load() -> None:
     lake, batch = lakes.loaded(0), duckdb.sql(lakes.lineitem_sql(0)).to_arrow_table()
     ours = median(lambda: gate(lake, batch, "full"), 5)
@@ -141,7 +166,9 @@ def small_writes() -> None:
     at_most("definitions with 1,020 checks, in a new process, s", seconds, 2)
 
 
-PARTS = {part.__name__: part for part in (appends, shuffled, partition, first_load, small_writes)}
+PARTS = {
+    part.__name__: part for part in (appends, shuffled, partition, script, first_load, small_writes)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

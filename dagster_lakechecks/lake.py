@@ -19,9 +19,10 @@ from dagster_lakechecks.audit.rule_history import RuleVersion
 from dagster_lakechecks.audit.timeline import Progress, quietly
 from dagster_lakechecks.catalog.database import Database, Parameters
 from dagster_lakechecks.gate import relations
+from dagster_lakechecks.gate.connection.face import GatedConnection, open_connection
 from dagster_lakechecks.gate.gate import Gate, LakeOptions
 from dagster_lakechecks.gate.selection import Selection, Slice
-from dagster_lakechecks.gate.steps import rule_changes
+from dagster_lakechecks.gate.steps import rule_changes, sealing
 from dagster_lakechecks.gate.steps.write import retry
 from dagster_lakechecks.gate.transaction import Transaction, open_transaction
 from dagster_lakechecks.maintenance import restoring, upkeep
@@ -107,8 +108,12 @@ class Lake:
 
         docs/writing.md and docs/gate.md describe the sources and the options.
         """
-        commit = CommitOptions(author, message, metadata or {}, dry_run=dry_run)
-        return self._gate.load([self._gate.write_step(table, source, options)], commit)
+        gate, given = self._gate, CommitOptions(author, message, metadata or {}, dry_run=dry_run)
+        with gate.caller.watching():
+            write = gate.write_step(table, source, options)
+            commit = gate.load([write], gate.caller.commit_options(given))
+        gate.caller.landed(commit)
+        return commit
 
     def transaction(
         self,
@@ -122,6 +127,23 @@ class Lake:
         """Several writes, one gate and one snapshot. The block holds the lake's lock."""
         options = CommitOptions(author, message, metadata or {}, action, dry_run)
         return open_transaction(self._gate, options)
+
+    def gated_connection(
+        self,
+        *,
+        author: str | None = None,
+        message: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        action: Override | None = None,
+        dry_run: bool = False,
+    ) -> AbstractContextManager[GatedConnection]:
+        """A DuckDB connection whose block is one gated transaction. See docs/sql.md.
+
+        The checks run when the block ends, which commits or raises `ChecksFailed`. The lake's lock
+        is held from the first write on.
+        """
+        options = CommitOptions(author, message, metadata or {}, action, dry_run)
+        return open_connection(self._gate, options)
 
     def retry_quarantined(
         self,
@@ -187,6 +209,36 @@ class Lake:
         options = CommitOptions(author, message, metadata or {})
         return self._gate.run([step], "set a policy", options)
 
+    def seal(
+        self,
+        table: TableLike,
+        *,
+        author: str | None = None,
+        message: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> Commit:
+        """Make the catalog refuse every commit to a table that has not passed the gate.
+
+        That holds for its rules too, and for the tables whose changes they guard. It needs a
+        SQLite or a PostgreSQL catalog. See docs/seals.md.
+        """
+        name = self._gate.name(table)
+        options = CommitOptions(author, message, metadata or {}, seals={name: True})
+        return self._gate.run([sealing.require_known(name)], f"seal {name}", options)
+
+    def unseal(
+        self,
+        table: TableLike,
+        *,
+        author: str | None = None,
+        message: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> Commit:
+        """Let any client write a sealed table again."""
+        name = self._gate.name(table)
+        options = CommitOptions(author, message, metadata or {}, seals={name: False})
+        return self._gate.run([sealing.require_known(name)], f"unseal {name}", options)
+
     def list_checks(
         self, table: TableLike | None = None, *, snapshot: int | datetime | None = None
     ) -> list[Check]:
@@ -232,7 +284,7 @@ class Lake:
     def sql(
         self, query: str, parameters: Parameters = None, *, snapshot: int | datetime | None = None
     ) -> duckdb.DuckDBPyRelation:
-        """A SELECT over the lake. To change rows with SQL, use `transaction`."""
+        """A SELECT over the lake. To change rows with SQL, use `gated_connection`."""
         with self._database.translating_errors("run the query"):
             return relations.query(self._gate.at(snapshot), query, parameters)
 

@@ -2,16 +2,21 @@
 
 Each reports what the gate told it. Played in the order of their snapshots, the accepted loads
 must never break a rule and must give the lake's rows, and each rejection must have been right.
+Some loads are scripts. The tables are sealed, and a plain client keeps trying to break them.
 """
 
 import logging
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import duckdb
 import pyarrow as pa
 
 from benchmarks.stress.workers import in_processes, require
 from dagster_lakechecks import ChecksFailed, Lake, rules
+from tests.plain import plain_client
 
 SHOPS = ("a", "b")
 LOADS_BETWEEN_UPKEEPS = 100
@@ -24,8 +29,21 @@ class Load:
     kind: str
     customer: int
     order: int
+    by_sql: bool = False
+
+    @property
+    def sql(self):
+        return {
+            "order": f"INSERT INTO {self.shop}.orders VALUES ({self.order}, {self.customer})",
+            "customer": f"INSERT INTO {self.shop}.customers VALUES ({self.customer})",
+            "delete": f"DELETE FROM {self.shop}.customers WHERE id = {self.customer}",
+        }[self.kind]
 
     def send(self, lake):
+        if self.by_sql:
+            with lake.gated_connection() as connection:
+                connection.execute(self.sql)
+            return connection.outcome
         if self.kind == "order":
             rows = pa.table({"id": [self.order], "customer": [self.customer]})
             return lake.write(f"{self.shop}.orders", rows, mode="append")
@@ -62,16 +80,46 @@ def run(options, *, size=2000, processes=8, seed=0):
             lake.write(f"{shop}.customers", pa.table({"id": [-1]}), checks=[rules.unique("id")])
             parent = rules.relationships("customer", to=f"{shop}.customers", field="id")
             orders = pa.table({"id": [-1], "customer": [-1]})
-            first = lake.write(f"{shop}.orders", orders, checks=[rules.unique("id"), parent])
+            lake.write(f"{shop}.orders", orders, checks=[rules.unique("id"), parent])
+            first = lake.seal(f"{shop}.orders")  # which guards the customers too
         shares = [(options, range(n, size, processes), seed) for n in range(processes)]
-        outcomes = [outcome for share in in_processes(_write, shares) for outcome in share]
+        with ThreadPoolExecutor() as pool:
+            intruder = pool.submit(_intrude, options, done := threading.Event(), seed)
+            try:
+                outcomes = [outcome for share in in_processes(_write, shares) for outcome in share]
+            finally:
+                done.set()
         accepted = _verify(lake, first.snapshot_id, outcomes, random.Random(seed))
     n_rejected = sum(verdict == "rejected" for _, verdict, _ in outcomes)
     n_deletes = sum(load.kind == "delete" for load in accepted.values())
     return (
         f"{len(outcomes):,} loads by {processes} processes: {len(accepted):,} committed "
-        f"({n_deletes:,} of them deletes), {n_rejected:,} rejected, and the rest changed nothing"
+        f"({n_deletes:,} of them deletes), {n_rejected:,} rejected, and the rest changed nothing; "
+        f"the seals refused {intruder.result():,} commits of a plain client"
     )
+
+
+def _intrude(options, done, seed):
+    """Each statement breaks a rule. Gives the number that a seal has refused."""
+    draw, n_refused = random.Random(seed), 0
+    with plain_client(options, inlining=True) as client:
+        while not done.wait(0.05):
+            shop = draw.choice(SHOPS)
+            sql = draw.choice(
+                [
+                    *(Load(shop, kind, -1, -1).sql for kind in ("order", "customer", "delete")),
+                    f"INSERT INTO {shop}.orders SELECT -1, -2 FROM range(20)",
+                    f"DROP VIEW checks.{shop}__orders__id__unique",
+                ]
+            )
+            try:
+                client.execute(sql)
+            except duckdb.Error as error:  # it may also have lost a race
+                n_refused += "is sealed" in str(error)
+            else:
+                require(False, f"A plain client has committed {sql}")
+    require(n_refused, "No seal refused anything")
+    return n_refused
 
 
 def _write(options, numbers, seed):
@@ -83,7 +131,7 @@ def _write(options, numbers, seed):
             draw, near = random.Random(f"{seed} {number}"), number // 12
             kind = draw.choice(["customer", "customer", "order", "order", "delete"])
             keys = near + draw.randrange(2), 2 * near + draw.randrange(3)
-            load = Load(draw.choice(SHOPS), kind, *keys)
+            load = Load(draw.choice(SHOPS), kind, *keys, by_sql=draw.random() < 0.3)
             try:
                 commit = load.send(lake)
                 verdict = "committed" if commit.changed else "unchanged"

@@ -14,7 +14,7 @@ class Finding:
 
     snapshot_id: int
     verdict: Verdict
-    about: Literal["check", "stamp", "digest", "files", "bounds", "commit"]
+    about: Literal["check", "stamp", "digest", "files", "bounds", "seal", "commit"]
     subject: str | None = None
     """The check or the table."""
     note: str | None = None

@@ -55,6 +55,8 @@ class HistoryEntry:
     rows_quarantined: int | None = None
     partitions: tuple[str, ...] = ()
     """Dagster's partition keys, or else the business dates."""
+    sealed: tuple[TableName, ...] = ()
+    unsealed: tuple[TableName, ...] = ()
 
 
 def history(gate: Gate, table: TableName | None, limit: int | None) -> list[HistoryEntry]:
@@ -92,7 +94,8 @@ def commits_of(gate: Gate, timeline: Timeline, table: TableName | None) -> list[
         text = (commit.extra_info or "").lower()
         if any(spelled in text for spelled in spellings) and (stamp := commit.stamp):
             names = timeline.names_of(table, commit, stamp)
-            return any(part.table in names for part in (*stamp.writes, *stamp.report))
+            named = [part.table for part in (*stamp.writes, *stamp.report)]
+            return any(t in names for t in (*named, *stamp.sealing.sealed, *stamp.sealing.unsealed))
         return RULES_TABLE in tables and commit.stamp is None
 
     return list(filter(concerns, timeline.commits.values()))
@@ -130,6 +133,8 @@ def describe_commit(
         run_id=run_of(stamp),
         metadata=stamp.metadata,
         partitions=partitions_of(stamp, writes or stamp.writes),
+        sealed=stamp.sealing.sealed,
+        unsealed=stamp.sealing.unsealed,
     )
 
 

@@ -18,7 +18,7 @@ from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.checking.digest import DIGEST_PREFIX, table_digest
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.model.result import CheckResult
+from dagster_lakechecks.model.result import IN_PYTHON, CheckResult
 from dagster_lakechecks.model.stamp import Stamp
 from dagster_lakechecks.rulebook.book import Entry
 
@@ -89,6 +89,8 @@ class Recount:
         def said(verdict: Verdict, note: str) -> Finding:
             return replace(finding, verdict=verdict, note=note)
 
+        if entry is None and result.fingerprint == IN_PYTHON:
+            return said("unverifiable", "A function judged the load, and the lake holds no code.")
         if fault := claims.fault_of_result(result, entry):
             return said("differs", fault)
         if entry is None or result.status in ("errored", "unsupported"):

@@ -1,6 +1,7 @@
 """Going through the lake's commits, and holding each stamp to account."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import duckdb
 
@@ -16,6 +17,7 @@ from dagster_lakechecks.catalog import bounds
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.gate.gate import Gate
+from dagster_lakechecks.gate.steps import sealing
 from dagster_lakechecks.model.errors import LakeChecksError
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.stamp import Stamp
@@ -52,9 +54,19 @@ def verify(gate: Gate, table: TableName | None, since: int, progress: Progress) 
         for name, table_id in today.items():
             if table in (None, name) and str(name) not in damaged:
                 findings += _of_bounds(database, timeline.latest, name, table_id)
+        findings += _of_seals(gate, timeline.latest, table)
     finally:
         past.end_session()
     return Verification(tuple(sorted(findings, key=lambda finding: finding.snapshot_id)))
+
+
+def _of_seals(gate: Gate, at: int, table: TableName | None) -> Iterator[Finding]:
+    with gate.database.session() as session, suppress(duckdb.IOException):  # that is reported
+        recorded = sealing.recorded(session, gate.namespace())
+        for name in sorted(recorded - sealing.in_force(gate.database), key=str):
+            if table in (None, name):
+                note = "It was removed by hand, so any client can write. Seal or unseal the table."
+                yield Finding(at, "differs", "seal", str(name), note)
 
 
 def _of_bounds(database: Database, at: int, table: TableName, table_id: int) -> Iterator[Finding]:

@@ -34,6 +34,7 @@ from dagster_lakechecks.sql.quoting import identifier, literal, qualified
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 Row = tuple[Any, ...]
 
+OWN_SETTINGS = {"TimeZone": "UTC", "Calendar": "gregorian", "python_enable_replacements": False}
 _ENVIRONMENT_ERRORS = (
     duckdb.IOException,
     duckdb.ConnectionException,
@@ -234,6 +235,19 @@ def unique_name(purpose: str) -> str:
     return f"_lakechecks_{purpose}_{uuid.uuid4().hex[:16]}"
 
 
+@contextmanager
+def scratch_database(database: Database, purpose: str) -> Iterator[str]:
+    """Gives a table's name in it. Every session can read it, and it outlives rollbacks."""
+    name = unique_name(purpose)
+    with database.cursor() as keeper:
+        keeper.execute(f"ATTACH ':memory:' AS {name}")
+        try:
+            yield f"{name}.main.{name}"
+        finally:
+            with suppress(duckdb.Error):
+                keeper.execute(f"DETACH {name}")
+
+
 def use_schema(connection: duckdb.DuckDBPyConnection, alias: str, schema: str) -> None:
     """Make bare names mean `schema`, and then `main`."""
     path = [f"{identifier(alias)}.{identifier(name)}" for name in dict.fromkeys([schema, "main"])]
@@ -253,15 +267,19 @@ class Session:
         self.database = database
         self.connection = connection
         self.alias = database.alias
-        connection.execute(
-            "SET SESSION TimeZone = 'UTC'; SET SESSION Calendar = 'gregorian'; "
-            "SET SESSION python_enable_replacements = false"
-        )
+        self.use_own_settings()
+
+    def use_own_settings(self) -> None:
+        settings = (f"SET SESSION {name} = {literal(v)}" for name, v in OWN_SETTINGS.items())
+        self.connection.execute("; ".join(settings))
 
     def begin(self) -> int:
         """Start a transaction with the lake current, and give the snapshot that it sees."""
         self.connection.execute("BEGIN")
         use_schema(self.connection, self.alias, "main")
+        return self.snapshot()
+
+    def snapshot(self) -> int:
         return int(self.value(f"FROM {identifier(self.alias)}.current_snapshot()"))
 
     def rollback(self) -> None:

@@ -29,6 +29,13 @@ def count_rows(database: Database, table_id: int) -> int:
     return written - deleted + (count_inlined_rows(database, table_id) if inlines_rows else 0)
 
 
+def has_inlined_deletes(database: Database, table_id: int) -> bool:
+    """Whether the catalog, and no file, says that some rows of the table's files are gone."""
+    name = f"ducklake_inlined_delete_{table_id:d}"
+    places = (_table_named(database, name), f"{{schema}}{name}")
+    return all(database.metadata.read(f"SELECT 1 AS n FROM {place} LIMIT 1") for place in places)
+
+
 def count_inlined_rows(database: Database, table_id: int, *, deleted_too: bool = False) -> int:
     """The rows that other clients keep in the catalog, and not in files."""
     where = "" if deleted_too else " WHERE end_snapshot IS NULL"

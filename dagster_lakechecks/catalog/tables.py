@@ -1,6 +1,9 @@
 """What tables and columns a session sees, its own uncommitted changes included."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import duckdb
 
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.model.names import TableName
@@ -27,6 +30,27 @@ def list_tables(session: Session, kind: str = "table") -> dict[TableName, int]:
         f"WHERE database_name = {literal(session.alias)}"
     )
     return {TableName(schema, name): version for schema, name, version in rows}
+
+
+class Temporary(NamedTuple):
+    kind: str
+    """As DROP spells it."""
+    name: str
+
+
+def list_temporaries(connection: duckdb.DuckDBPyConnection, macros: bool = True) -> list[Temporary]:
+    """What a user has made on a connection. Each hides whatever else has its name."""
+    parts = [
+        "'TABLE', table_name FROM system.main.duckdb_tables()",
+        "'VIEW', view_name FROM system.main.duckdb_views()",
+        "'TYPE', type_name FROM (FROM system.main.duckdb_types() WHERE NOT internal)",
+    ]
+    if macros:  # listing them takes ten times as long as the rest
+        kind = "CASE function_type WHEN 'macro' THEN 'MACRO' ELSE 'MACRO TABLE' END"
+        parts.append(f"{kind}, function_name FROM system.main.duckdb_functions()")
+    query = " UNION ".join(f"SELECT {part} WHERE database_name = 'temp'" for part in parts)
+    found = (Temporary(*row) for row in connection.execute(query).fetchall())
+    return [each for each in found if not each.name.startswith("_lakechecks_")]
 
 
 def describe(session: Session, relation: str) -> tuple[Column, ...]:

@@ -1,6 +1,6 @@
 """What a load did to each table, as far as the checks need to know."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from dataclasses import dataclass, field
 from datetime import date
 from typing import get_args
@@ -8,6 +8,10 @@ from typing import get_args
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import Mode
 from dagster_lakechecks.model.result import TableWrite
+from dagster_lakechecks.rules.kinds._kind import Measurement
+
+Measured = MutableMapping[tuple[str, str], Measurement]
+"""What rules in Python have found already, by the check's name and the relation that it got."""
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,9 @@ class TableChange:
 
 
 def batch_size(write: TableWrite) -> int | None:
-    """None for a statement, and for rows from quarantine, which counted when their load came."""
-    return write.rows + write.rows_quarantined if write.mode in get_args(Mode) else None
+    """None for a correction, and for rows from quarantine, which counted when their load came."""
+    is_load = write.is_batch or write.mode in get_args(Mode)
+    return write.rows + write.rows_quarantined if is_load else None
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,8 @@ class Load:
     changes: Mapping[TableName, TableChange] = field(default_factory=dict)
     batches: Mapping[TableName, tuple[int, date | None]] = field(default_factory=dict)
     """For rules about loads: the rows that were offered, and their business date."""
-    why_full: str | None = None
-    """Set where any table may have changed in any way."""
+    redefined: frozenset[str] = frozenset()
+    """The names of the checks whose views or macros the load has changed."""
+    measured: Measured = field(default_factory=dict)
     is_write: bool = False
     """False for checks that run on the lake as it stands."""

@@ -11,7 +11,8 @@ import duckdb
 
 from dagster_lakechecks.catalog import row_counts
 from dagster_lakechecks.catalog.database import Session, is_outage
-from dagster_lakechecks.checking.change import Load
+from dagster_lakechecks.checking import functions
+from dagster_lakechecks.checking.change import Load, Rows
 from dagster_lakechecks.checking.incremental.counting import Count, Counter
 from dagster_lakechecks.checking.samples import take_sample
 from dagster_lakechecks.checking.scans import Scans
@@ -19,10 +20,10 @@ from dagster_lakechecks.checking.stamps import Chain
 from dagster_lakechecks.checking.verdict import Terms, judge
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName
 from dagster_lakechecks.model.options import GateOptions
-from dagster_lakechecks.model.result import CheckResult, Status
+from dagster_lakechecks.model.result import IN_PYTHON, CheckResult, Status
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, read_check
 from dagster_lakechecks.rulebook.editing import require_real_columns, why_unbound
-from dagster_lakechecks.rules.kinds._kind import EvaluatedKind, Evidence, FigureKind
+from dagster_lakechecks.rules.kinds._kind import EvaluatedKind, Evidence, FigureKind, FunctionKind
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.sql.reading import qualify
@@ -84,6 +85,8 @@ class Evaluator:
                 ):
                     if isinstance(entry.kind, EvaluatedKind):
                         return judge(self._evaluated(result, entry.kind), policy, terms)
+                    if isinstance(entry.kind, FunctionKind):
+                        return self._of_function(result, entry, terms, set_aside)
                     return self._of_view(result, entry, terms, set_aside)
             except (duckdb.Error, TimeoutError) as error:
                 result = replace(result, status="errored", note=self._setback(entry, error))
@@ -107,6 +110,38 @@ class Evaluator:
         if kind.is_about_loads:
             return replace(result, scope="load", n_checked=n_rows, why_full="it is about the load")
         return replace(result, n_checked=self._table_rows(kind.table), why_full="it has no view")
+
+    def _of_function(
+        self, result: CheckResult, entry: Entry, terms: Terms, set_aside: str | None
+    ) -> CheckResult:
+        session, table, policy = self._session, entry.kind.table, entry.record.policy
+        result = replace(result, scope="load", why_full="it is about the load")
+        change = self._load.changes.get(table) if self._load.is_write else None
+        if change is None or table not in self._namespace.tables:
+            why = f"It judges the loads of {table} that declare it, not the table."
+            return judge(replace(result, status="skipped", note=why), policy, terms)
+        # Where a load's own rows can't be told, any row may be one.
+        rows = change.added or Rows(f"({self._scans.rows(table)})", self._table_rows(table) or 0)
+        found = functions.measure(session, entry, rows.relation, self._load.measured)
+        n_shown, note = self._options.rows_shown(policy), found.note
+        if found.quotes_values and not n_shown:
+            note = f"{str(note).partition(':')[0]} (its text is withheld, because sample=0)"
+        n_fail = None if found.broken else 0
+        if found.rows is not None and (n_fail := len(found.rows)):
+            self.failing_rows[entry.name] = f"FROM {functions.as_table(session, found.rows)}"
+        result = replace(
+            result,
+            status="errored" if found.is_error else "failed" if n_fail is None else "passed",
+            n_fail=n_fail,
+            n_new=n_fail,
+            n_checked=rows.count,
+            n_quarantined=session.value(f"SELECT count(*) FROM ({set_aside})") if set_aside else 0,
+            note=note,
+            fingerprint=IN_PYTHON,
+        )
+        if shown := self.failing_rows.get(entry.name, set_aside):
+            result = replace(result, sample=take_sample(session, shown, n_shown))
+        return judge(result, policy, terms)
 
     def _of_view(
         self, result: CheckResult, entry: Entry, terms: Terms, set_aside: str | None
@@ -141,7 +176,9 @@ class Evaluator:
         self, result: CheckResult, entry: Entry, count: Count, terms: Terms
     ) -> CheckResult:
         change = self._load.changes.get(entry.owner) if entry.owner else None
-        about_table = isinstance(entry.kind, FigureKind)
+        # A share of a view's rows is of all of them, since a load brings the view none of its own.
+        of_view = entry.owner in self._namespace.views and entry.record.policy.has_tolerance
+        about_table = isinstance(entry.kind, FigureKind) or of_view
         if terms.scope == "load" and count.n_new is not None and not about_table:
             n_checked = change.added.count if change and change.added else 0
             return replace(result, scope="load", n_checked=n_checked)
@@ -150,13 +187,14 @@ class Evaluator:
                 result,
                 note="Judged on the whole table, since we can't tell which failures a load caused.",
             )
-        return replace(result, n_checked=self._table_rows(entry.owner))
+        is_counted = of_view or entry.owner in self._namespace.tables
+        return replace(result, n_checked=self._table_rows(entry.owner) if is_counted else None)
 
-    def _count_table(self, table: TableName | None) -> int | None:
-        if table not in self._namespace.tables:
+    def _count_table(self, table: TableName) -> int | None:
+        if not self._namespace.lookup(table):
             return None
         change = self._load.changes.get(table)
-        if self._load.is_write and not self._load.why_full:
+        if self._load.is_write and table in self._namespace.tables:
             if change is None:
                 return row_counts.count_rows(self._session.database, self._table_ids[table])
             if change.n_rows is not None:
@@ -175,7 +213,7 @@ class Evaluator:
     def _setback(self, entry: Entry, error: duckdb.Error | TimeoutError) -> str:
         """Why the check errored. Raises `Aborted` if the transaction did not survive."""
         if self._session.database.works_round(error):
-            raise Aborted from None
+            raise Aborted(f"{entry.name}.") from None
         if is_outage(error) and self._load.is_write and not entry.reading.irregular:
             raise error  # no verdict on the data, so the load may be tried again
         if isinstance(error, TimeoutError):
@@ -190,7 +228,7 @@ class Evaluator:
         if isinstance(error, TimeoutError) or entry.name in self._setbacks.plain:
             self._setbacks.errors[entry.name] = why
         self._setbacks.plain.add(entry.name)
-        raise Aborted from None
+        raise Aborted(f"{entry.name}: {why}") from None
 
 
 def blank_result(entry: Entry) -> CheckResult:

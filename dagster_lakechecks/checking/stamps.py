@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, tee
+from itertools import islice, takewhile, tee
 from typing import TypeVar
 
 from dagster_lakechecks.catalog.database import Database
@@ -92,6 +92,11 @@ class Chain:
         """The table's last commit, if its stamp holds."""
         found = last_stamp(self._back(), self._touching([table], {table}))
         return None if isinstance(found, str) else found[0].snapshot
+
+    def has_ungated_change(self, table: TableName, is_recent: Callable[[Snapshot], bool]) -> bool:
+        changes = filter(self._touching([table], {table}), self._back())
+        recent = takewhile(is_recent, filter(None, (commit.snapshot for commit in changes)))
+        return any(snapshot.stamp is None for snapshot in recent)
 
     def earlier_batch_sizes(self, table: TableName) -> Iterator[int]:
         """The rows that each gated load of a table brought, newest first."""

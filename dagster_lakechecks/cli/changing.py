@@ -67,6 +67,22 @@ def _with_places(message: str, table: str, placed: list[tuple[str, Rule]]) -> st
     return message
 
 
+@lake_command("seal", writes=True)
+@click.argument("table")
+@signed
+def seal(lake: Lake, as_json: bool, **given: Any) -> int:
+    """Make the catalog refuse every commit to TABLE that has not passed the gate."""
+    return _say_commit(lake.seal(**given), as_json)
+
+
+@lake_command("unseal", writes=True)
+@click.argument("table")
+@signed
+def unseal(lake: Lake, as_json: bool, **given: Any) -> int:
+    """Let any client write TABLE again."""
+    return _say_commit(lake.unseal(**given), as_json)
+
+
 @lake_command("drop", writes=True)
 @click.argument("names", nargs=-1, required=True, metavar="CHECK...")
 @signed

@@ -15,7 +15,7 @@ import duckdb
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.checking.evaluation import Evaluator, Setbacks, blank_result
 from dagster_lakechecks.checking.verdict import Terms, judge
-from dagster_lakechecks.gate.effects import NO_OPTIONS, Summary
+from dagster_lakechecks.gate.effects import Summary
 from dagster_lakechecks.model.errors import ChecksFailed
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.options import GateOptions
@@ -36,13 +36,9 @@ def checks_to_run(summary: Summary) -> list[Entry]:
     unbound = {fold(entry.name) for entry, _ in summary.unbound}
     return [
         entry
-        for entry in summary.book
+        for entry in summary.checks
         if fold(entry.name) not in unbound
-        and (
-            summary.why_everything
-            or fold(entry.name) in summary.edited
-            or _concerns_load(summary, entry)
-        )
+        and (fold(entry.name) in summary.edited or _concerns_load(summary, entry))
     ]
 
 
@@ -72,7 +68,8 @@ def decide(
 def rejection(tables: list[str], report: Report, refusals: list[str]) -> ChecksFailed:
     # A rejected load stores no view, so a query to paste must stand without one.
     report = replace(report, results=tuple(replace(r, query=r.sql) for r in report))
-    what = f"The load of {', '.join(dict.fromkeys(tables))}" if tables else "The transaction"
+    tables = list(dict.fromkeys(tables))
+    what = f"The load of {', '.join(tables)}" if tables else "The transaction"
     failures = sorted(report.failures, key=lambda result: not result.rejects)
     lines = [
         f"{what} was rejected, and the lake is unchanged.",
@@ -88,7 +85,7 @@ def rejection(tables: list[str], report: Report, refusals: list[str]) -> ChecksF
         lines.append(
             "Correct the data or the rule, or load with action='flag' to commit and record it."
         )
-    return ChecksFailed("\n".join(lines), report, refusals)
+    return ChecksFailed("\n".join(lines), report, refusals, tables)
 
 
 def is_stopped_by_older_rows(result: CheckResult) -> bool:
@@ -110,23 +107,26 @@ def requirements(summary: Summary, options: GateOptions) -> dict[str, Any]:
 
 def _concerns_load(summary: Summary, entry: Entry) -> bool:
     """A view whose inputs can't be told runs on every load, but a change of rules is no load."""
-    return bool(summary.loaded) and entry.concerns(summary.changes)
+    is_loaded = bool(summary.loaded) and entry.concerns(summary.changes)
+    return is_loaded or entry.name in summary.redefined_checks
 
 
 def _terms(summary: Summary, entry: Entry, options: GateOptions) -> Terms:
-    if not summary.why_everything and not _concerns_load(summary, entry):
+    if not _concerns_load(summary, entry):
         return Terms(override="flag")  # a new rule on data that is in the lake already
     tables = [table for table in summary.loaded if entry.concerns({table})]
     each = [option for table in tables for option in summary.loaded[table]]
-    if summary.why_everything or not each:
-        each.append(NO_OPTIONS)
-    # Where the writes of one transaction differ, the sternest terms hold.
+    is_redefined = entry.name in summary.redefined_checks
+    if is_redefined or not each:
+        each.append(replace(summary.sql_options(entry.owner), scope="table"))
+    gated = summary.book.gated_by(entry)
+    # Where the writes of one transaction differ, the strictest terms hold.
     overrides = {option.action or summary.options.action for option in each}
     return Terms(
         scope="load" if all(option.effective_scope == "load" for option in each) else "table",
         override="reject" if "reject" in overrides else "flag" if overrides == {"flag"} else None,
         strict=options.strict or any(option.strict for option in each),
-        gates=bool(summary.why_everything) or entry.gates(summary.loaded),
+        gates=is_redefined or gated is None or not gated.isdisjoint(summary.loaded),
     )
 
 
@@ -141,8 +141,8 @@ def _of_unbound(summary: Summary, entry: Entry, why: str, options: GateOptions) 
 
 
 def _unvalidated(summary: Summary, report: Report, options: GateOptions) -> list[str]:
-    applied = [r.name for r in report if r.status in ("passed", "failed")]
-    entries = [summary.book[name] for name in applied]
+    applied = {r.name for r in report if r.status in ("passed", "failed")}
+    entries = [entry for entry in summary.checks if entry.name in applied]
     refusals = []
     for table, each in summary.loaded.items():
         if table not in summary.book.namespace.tables:

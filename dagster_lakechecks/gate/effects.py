@@ -8,12 +8,14 @@ from datetime import date
 from functools import cached_property
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.checking.change import Load, TableChange, batch_size
+from dagster_lakechecks.checking.change import Load, Measured, TableChange, batch_size
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions, WriteOptions
 from dagster_lakechecks.model.result import TableWrite
+from dagster_lakechecks.model.stamp import Sealing
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
-from dagster_lakechecks.rulebook.editing import Declaration
+from dagster_lakechecks.rulebook.editing import Declaration, unstorable
+from dagster_lakechecks.sql import purity, side_effects
 
 NO_OPTIONS = WriteOptions()
 
@@ -28,12 +30,17 @@ class Written:
     write: TableWrite | None = None
     """None for the library's own tables, which a check may read too."""
     options: WriteOptions = NO_OPTIONS
+    brings_rows: bool = False
+    """It is of a statement that loads rows."""
     set_aside: Mapping[str, str] = field(default_factory=dict)
     """By the name of a check, a SELECT of the rows that it has quarantined."""
     refusal: str | None = None
     """A reason to reject that is not the failure of a check."""
     seconds: float = 0.0
     """The time spent on the checks' behalf."""
+    sums_up: bool = False
+    """It stands for all earlier writes of its table."""
+    measured: Measured = field(default_factory=dict)
 
     @staticmethod
     def aside(table: TableName) -> Written:
@@ -61,8 +68,15 @@ class NewBook:
     stored: bool = False
     unbound: tuple[tuple[Entry, str], ...] = ()
     """Declared rules that could not be stored, and why."""
-    why_everything: str | None = None
-    """Set where any table may have changed in any way."""
+
+
+@dataclass(frozen=True)
+class Redefinition:
+    """SQL changed a definition."""
+
+    names: frozenset[TableName]
+    """The views that were made or replaced, and the tables and views that are gone."""
+    macros: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -72,7 +86,7 @@ class Compacted:
     table: TableName
 
 
-Effect = Written | Gone | NewBook | Compacted
+Effect = Written | Gone | NewBook | Redefinition | Compacted | Sealing
 
 
 @dataclass(frozen=True)
@@ -85,24 +99,33 @@ class Summary:
     present_ids: Mapping[TableName, int]
     """The book's `table_ids`, by the names that the tables have now."""
     seconds: float
+    options_by_table: Mapping[TableName, WriteOptions]
+    """What holds for SQL on a table or a view, since a statement has no options of its own."""
     log: tuple[Written, ...] = ()
     current: tuple[Written, ...] = ()
     """The log under the tables' present names, without what was dropped with its table."""
     edited: frozenset[str] = frozenset()
     rules_changed: bool = False
     unbound: tuple[tuple[Entry, str], ...] = ()
-    why_everything: str | None = None
+    redefined: Redefinition | None = None
     compacted: frozenset[TableName] = frozenset()
+    sealing: Sealing = field(default_factory=Sealing)
 
     def after(self, effect: Effect) -> Summary:
         match effect:
-            case Written():
+            case Written(table):
+                log, current = (
+                    tuple(w for w in each if w.table != table or w.refusal)
+                    if effect.sums_up
+                    else each
+                    for each in (self.log, self.current)
+                )
                 return replace(
                     self,
                     book=self.book.with_table(effect.table) if effect.change else self.book,
                     seconds=self.seconds + effect.seconds,
-                    log=(*self.log, effect),
-                    current=(*self.current, effect),
+                    log=(*log, effect),
+                    current=(*current, effect),
                 )
             case Gone(old, new):
                 ids = dict(self.present_ids)
@@ -118,10 +141,15 @@ class Summary:
                     edited=self.edited | effect.edited,
                     rules_changed=self.rules_changed or effect.stored,
                     unbound=self.unbound + effect.unbound,
-                    why_everything=self.why_everything or effect.why_everything,
                 )
+            case Redefinition(names, macros):
+                if earlier := self.redefined:
+                    effect = Redefinition(earlier.names | names, earlier.macros | macros)
+                return replace(self, redefined=effect)
             case Compacted(table):
                 return replace(self, compacted=self.compacted | {table})
+            case Sealing():
+                return replace(self, sealing=effect)
 
     @cached_property
     def changes(self) -> dict[TableName, TableChange]:
@@ -142,8 +170,44 @@ class Summary:
         return loaded
 
     @property
+    def by_sql(self) -> list[TableName]:
+        """The tables that statements wrote, and that are still there."""
+        tables = dict.fromkeys(write.table for write in self.writes if write.mode == "sql")
+        return [table for table in tables if table in self.book.namespace.tables]
+
+    def sql_options(self, table: TableName | None) -> WriteOptions:
+        return self.options_by_table.get(table, NO_OPTIONS) if table else NO_OPTIONS
+
+    @property
     def declarations(self) -> list[Declaration]:
-        return [d for w in self.log if w.change for d in Declaration.of(w.table, w.options)]
+        """A view has no write of its own, so any SQL brings the rules that are declared for it."""
+        declaring = [(written.table, written.options) for written in self.log if written.change]
+        if self.redefined or self.by_sql:
+            views = self.book.namespace.views
+            declaring += [pair for pair in self.options_by_table.items() if pair[0] in views]
+        once = {(table, id(options)): options for table, options in declaring}
+        return [d for (table, _), options in once.items() for d in Declaration.of(table, options)]
+
+    @cached_property
+    def checks(self) -> list[Entry]:
+        """All that are in force for this transaction: the stored ones, and those in Python."""
+        return [*self.book, *unstorable(self.declarations, self.book.namespace)]
+
+    @cached_property
+    def redefined_checks(self) -> frozenset[str]:
+        """The names of those that may count otherwise, though their tables have the same rows."""
+        if self.redefined is None:
+            return frozenset()
+        names, macros = self.redefined.names, self.redefined.macros
+        is_any = any(map(purity.is_built_in, macros))
+        return frozenset(
+            entry.name
+            for entry in self.checks
+            if is_any
+            or entry.reading.opaque
+            or not names.isdisjoint([entry.view, entry.owner, *entry.reading.lookups])
+            or (macros and macros & side_effects.mentioned(entry.sql or "", self.book.namespace))
+        )
 
     @property
     def refusals(self) -> list[str]:
@@ -163,7 +227,8 @@ class Summary:
             if written.change and written.write and (size := batch_size(written.write)) is not None:
                 n_rows, day = batches.get(written.table, (0, None))
                 batches[written.table] = n_rows + size, written.options.business_date or day
-        return Load(self.base, self.changes, batches, self.why_everything, is_write=True)
+        measured = {key: found for w in self.log for key, found in w.measured.items()}
+        return Load(self.base, self.changes, batches, self.redefined_checks, measured, True)
 
 
 Step = Callable[[Session, Summary], Iterable[Effect]]

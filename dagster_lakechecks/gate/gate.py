@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import Field, dataclass, field, fields, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Self
 
 import tenacity
@@ -22,9 +23,11 @@ from dagster_lakechecks.checking.evaluation import Aborted, Evaluator, Setbacks
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.checking.stamps import Chain
 from dagster_lakechecks.checking.verdict import Terms
+from dagster_lakechecks.gate.caller import Caller
 from dagster_lakechecks.gate.effects import Step
 from dagster_lakechecks.gate.passage import open_passage, require_complete
 from dagster_lakechecks.gate.selection import Slice
+from dagster_lakechecks.gate.steps import sealing
 from dagster_lakechecks.gate.steps.write import Write, claim_for, staged
 from dagster_lakechecks.model.errors import CommitConflict, LakeUnavailable
 from dagster_lakechecks.model.memo import Memo
@@ -65,7 +68,8 @@ class Gate:
     database: Database
     shelf: Shelf = field(default_factory=lambda: Shelf(Memo()))
     standing: Mapping[TableName, Declaration] = field(default_factory=dict)
-    """Rules that every write of a table declares. The YAML component has them."""
+    """Rules that every write of a table declares. The YAML component and assets have them."""
+    caller: Caller = field(default_factory=Caller)
 
     @classmethod
     def open(cls, options: LakeOptions, standing: Iterable[Declaration] = ()) -> Gate:
@@ -134,21 +138,33 @@ class Gate:
                 return Report(results, snapshot, time.perf_counter() - started)
 
     def write_step(self, table: TableLike, source: object, given: Mapping[str, Any]) -> Write:
-        name, options = self.name(table), WriteOptions.parse(given)
-        if name in self.standing:
-            origin = self.standing[name].origin if options.checks is None else options.origin
-            options = replace(options, checks=self.rules(name, options.checks or ()), origin=origin)
-        return Write(name, source, options)
+        return Write(name := self.name(table), source, self._write_options(name, given))
+
+    @cached_property
+    def sql_options(self) -> dict[TableName, WriteOptions]:
+        return {table: self._write_options(table, None) for table in self.standing}
+
+    def _write_options(self, table: TableName, given: Mapping[str, Any] | None) -> WriteOptions:
+        options = WriteOptions.parse(self.caller.write_options(table, given))
+        if table not in self.standing:
+            return options
+        origin = self.standing[table].origin if options.checks is None else options.origin
+        return replace(options, checks=self.rules(table, options.checks or ()), origin=origin)
 
     def rules(self, table: TableName, own: Sequence[Rule]) -> tuple[Rule, ...]:
         """Those that stand for a table, and then a write's own."""
         standing = self.standing[table].rules if table in self.standing else ()
         return (*standing, *(rule for rule in own if rule not in standing))
 
+    def with_standing_seals(self, options: CommitOptions) -> CommitOptions:
+        standing = {table: True for table, declared in self.standing.items() if declared.sealed}
+        return replace(options, seals={**standing, **options.seals}) if standing else options
+
     def load(self, writes: Sequence[Write], options: CommitOptions) -> Commit:
         """Stage the sources without the lock, and commit them together."""
         with self.database.translating_errors("read the lake's options"):  # before a stream is used
             require_complete(self.options, options, self.database.metadata.options())
+            seals = sealing.is_due(self.database, self.with_standing_seals(options).seals)
         if any(write.is_query for write in writes):
             statistics.mend_for_sql(self.database)
         with ExitStack() as batches:
@@ -157,7 +173,9 @@ class Gate:
                 # A Query may read what an earlier write of the same commit brings.
                 steps.append(write if steps and write.is_query else self._staged(write, batches))
             purpose = f"load {', '.join(str(write.table) for write in writes)}"
-            return self.run(steps, purpose, options, lambda: claim_for(self, writes))
+            return self.run(
+                steps, purpose, options, lambda: None if seals else claim_for(self, writes)
+            )
 
     def run(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import reduce
@@ -13,14 +13,15 @@ from typing import TYPE_CHECKING
 import duckdb
 
 from dagster_lakechecks.catalog import bounds, committing, inlining, statistics, undo
+from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.locks import Claim, Lock
 from dagster_lakechecks.catalog.metadata import StoredOption, lake_option
 from dagster_lakechecks.checking.digest import table_digest
 from dagster_lakechecks.checking.evaluation import Aborted, Setbacks
 from dagster_lakechecks.gate import decision
 from dagster_lakechecks.gate.effects import Step, Summary
-from dagster_lakechecks.gate.steps import rule_changes, statement, tracking
-from dagster_lakechecks.model.errors import CommitConflict, ConfigError
+from dagster_lakechecks.gate.steps import rule_changes, sealing, statement, tracking
+from dagster_lakechecks.model.errors import CommitConflict, ConfigError, QueryFailed
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions, GateOptions
 from dagster_lakechecks.model.result import Commit, Report, TableWrite
@@ -33,12 +34,22 @@ if TYPE_CHECKING:
     from dagster_lakechecks.gate.gate import Gate
 
 
+NewSession = Callable[[], AbstractContextManager[Session]]
+
+
 class Passage:
     """It keeps its steps, because a check that raises an error makes all of them run again."""
 
     def __init__(
-        self, gate: Gate, options: CommitOptions, lock: Lock, claim: Claim | None, stack: ExitStack
+        self,
+        gate: Gate,
+        options: CommitOptions,
+        lock: Lock,
+        claim: Claim | None,
+        stack: ExitStack,
+        new_session: NewSession,
     ) -> None:
+        self._new_session = new_session
         self._gate, self._database, self._options = gate, gate.database, options
         self._lock, self._claim, self._sessions = lock, claim, stack
         self._steps: list[Step] = []
@@ -57,31 +68,38 @@ class Passage:
         self._broken = False
         self._steps.append(step)
 
-    def finish(self) -> Commit:
+    def finish(self, *last: Step) -> Commit:
         setbacks = Setbacks()
         with self._unbroken("finish the transaction"):
             while True:
-                self._apply(statement.settle_rows)
+                for step in (statement.settle_rows, *last):
+                    self._apply(step)
                 started = time.perf_counter()
                 self._apply(rule_changes.store_declared)
-                self._apply(tracking.find_added_rows)
+                self._apply(tracking.find_rows)
+                self._apply(sealing.settle)
                 self._require_claimed()
                 try:
                     report = decision.decide(
                         self._session, self.summary, self._gate.options, setbacks, started
                     )
-                except Aborted:
-                    self._replay()
+                except Aborted as abort:
+                    try:
+                        self._replay()
+                    except QueryFailed as error:
+                        raise QueryFailed(f"{error} The check is {abort}") from None
                 else:
                     return self._commit(report)
 
     def _begin(self) -> None:
-        self._session = session = self._sessions.enter_context(self._database.session())
+        self._session = session = self._sessions.enter_context(self._new_session())
         self._sessions.callback(session.rollback)
         base, started = session.begin(), time.perf_counter()
         book = self._gate.shelf.book(session, base)
         seconds = time.perf_counter() - started
-        self.summary = Summary(self._options, base, book, book.table_ids, seconds)
+        self.summary = Summary(
+            self._options, base, book, book.table_ids, seconds, self._gate.sql_options
+        )
 
     def _apply(self, step: Step) -> None:
         self.summary = reduce(Summary.after, step(self._session, self.summary), self.summary)
@@ -112,10 +130,11 @@ class Passage:
             metadata=options.metadata,
             required=decision.requirements(summary, self._gate.options),
             dagster=options.dagster,
+            sealing=summary.sealing,
         )
         self._lock.confirm()
         changed = {*summary.changes, *summary.compacted}
-        changed_ids = None if summary.why_everything else {ids[t] for t in changed if t in ids}
+        changed_ids = None if summary.redefined else {ids[t] for t in changed if t in ids}
         watched, before = self._watched(), None
         if database.config.backend == "postgres":
             before = undo.remember(database, summary.base, changed_ids)
@@ -133,7 +152,7 @@ class Passage:
 
     def _watched(self) -> set[TableName] | None:
         """The tables whose change would outdate the verdict. None where any commit must."""
-        if self._database.config.locking == "lake" or self.summary.why_everything:
+        if self._database.config.locking == "lake" or self.summary.redefined:
             return None
         if (reads := self._read_by_checks()) is None:
             return None
@@ -175,17 +194,24 @@ class Passage:
 
 @contextmanager
 def open_passage(
-    gate: Gate, options: CommitOptions, purpose: str, claim: Claim | None = None
+    gate: Gate,
+    options: CommitOptions,
+    purpose: str,
+    claim: Claim | None = None,
+    new_session: NewSession | None = None,
 ) -> Iterator[Passage]:
     """Whatever has not been committed by `finish` when the block ends is rolled back."""
-    lock = gate.database.new_lock()
+    lock, options = gate.database.new_lock(), gate.with_standing_seals(options)
     purpose += f" in run {options.run_id[:8]}" if options.run_id else ""
     with ExitStack() as held, ExitStack() as sessions:
         with gate.database.translating_errors(purpose):
             require_complete(gate.options, options, stored := gate.database.metadata.options())
             held.enter_context(lock.hold(purpose, claim))
             inlining.stop(gate.database, stored)
-            passage = Passage(gate, options, lock, claim, sessions)
+            sealing.prepare(gate.database, options.seals, gate.book)
+            passage = Passage(
+                gate, options, lock, claim, sessions, new_session or gate.database.session
+            )
         yield passage
 
 

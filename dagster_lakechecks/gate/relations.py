@@ -1,24 +1,28 @@
 """The relations that `Lake` gives out, which read and never write."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, cast
 
 import pyarrow as pa
-from duckdb import DuckDBPyConnection, DuckDBPyRelation, Expression
+from duckdb import DuckDBPyRelation, Expression
 
 from dagster_lakechecks.catalog.database import Parameters, Session, use_schema
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.gate.gate import Gate
+from dagster_lakechecks.gate.variables import call_among, callers_variables
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.namespace import Namespace
+from dagster_lakechecks.sql.outline import tokenize
 
 _WRITING = ("create", "create_view", "insert", "insert_into", "to_table", "to_view", "update")
 _TO_FILES = ("to_csv", "to_parquet", "write_csv", "write_parquet")
 """Their arguments are no SQL."""
 _REMEDY = (
-    "Change the lake by lake.write, or by tx.sql inside `with lake.transaction() as tx`, or use "
+    "Change the lake by lake.write or through lake.gated_connection(), or use "
     "lake.connection() to go round the gate."
 )
 
@@ -27,7 +31,7 @@ def query(gate: Gate, sql: str, parameters: Parameters) -> DuckDBPyRelation:
     namespace = gate.namespace(tables=())  # only a view or a macro can hide a write
     require_query(sql, namespace, "Lake.sql")
     connection = gate.database.user_connection()
-    return for_reading(connection, connection.sql(sql, params=parameters), namespace)
+    return for_reading(connection.sql(sql, params=parameters), namespace)
 
 
 def failing_rows(gate: Gate, select: Callable[[Rulebook], list[Entry]]) -> DuckDBPyRelation:
@@ -40,12 +44,12 @@ def failing_rows(gate: Gate, select: Callable[[Rulebook], list[Entry]]) -> DuckD
     side_effects.require_reading(entry.sql, book.namespace, f"The check {entry.name}")
     session = Session(gate.database, connection := gate.database.cursor())
     use_schema(connection, session.alias, "main")
-    return for_reading(connection, connection.sql(Scans(session).view(entry)), book.namespace)
+    return for_reading(connection.sql(Scans(session).view(entry)), book.namespace)
 
 
 def of_rows(gate: Gate, rows: pa.Table) -> DuckDBPyRelation:
     connection = gate.database.user_connection()
-    return for_reading(connection, connection.from_arrow(rows), gate.namespace(tables=()))
+    return for_reading(connection.from_arrow(rows), gate.namespace(tables=()))
 
 
 def require_query(sql: str, namespace: Namespace, what: str) -> None:
@@ -54,60 +58,96 @@ def require_query(sql: str, namespace: Namespace, what: str) -> None:
     side_effects.require_reading(sql, namespace, what)
 
 
-def for_reading(
-    connection: DuckDBPyConnection, relation: DuckDBPyRelation, namespace: Namespace
-) -> DuckDBPyRelation:
-    # The stand-in's methods come between DuckDB and the variables that the caller's SQL names.
-    connection.execute("SET SESSION python_scan_all_frames = true")
-    return cast("DuckDBPyRelation", _wrapped(relation, namespace))
+def for_reading(relation: DuckDBPyRelation, namespace: Namespace) -> DuckDBPyRelation:
+    return cast("DuckDBPyRelation", _ReadingRelation(relation, namespace))
 
 
-def _wrapped(value: Any, namespace: Namespace) -> Any:
-    return _Relation(value, namespace) if isinstance(value, DuckDBPyRelation) else value
+def unwrapped(value: Any) -> Any:
+    return value._relation if issubclass(type(value), StandIn) else value
 
 
-class _Relation:
-    """A stand-in, since DuckDB's class can't be extended.
+def for_duckdb(variables: Mapping[str, Any]) -> dict[str, Any]:
+    """With DuckDB's own relations, and the variables that those name."""
+    stand_ins = (value for value in variables.values() if issubclass(type(value), StandIn))
+    inner = {name: value for each in stand_ins for name, value in each._variables.items()}
+    return inner | {name: unwrapped(value) for name, value in variables.items()}
 
-    DuckDB has no read-only connection, and a READ ONLY transaction would hide later commits.
-    """
 
-    def __init__(self, relation: DuckDBPyRelation, namespace: Namespace) -> None:
-        self._relation, self._namespace = relation, namespace
+class StandIn(ABC):
+    """For a relation, since DuckDB's class can't be extended."""
+
+    def __init__(self, relation: DuckDBPyRelation) -> None:
+        self._relation = relation
+        self._variables: dict[str, Any] = {}
+        """Those that its SQL names. DuckDB seeks them anew at each step."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return DuckDBPyRelation  # for isinstance
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("_relation", "_namespace"):  # a copy is made without __init__
+        if name in ("_relation", "_variables"):  # a copy is made without __init__
             raise AttributeError(name)
         found = getattr(self._relation, name)
-        return self._guarded(name, found) if callable(found) else _wrapped(found, self._namespace)
+        return (
+            partial(self._guarded, name, found)
+            if callable(found)
+            else self._wrapped(found, self._variables)
+        )
+
+    @abstractmethod
+    def _admit(self, sql: str) -> None: ...
+
+    @abstractmethod
+    def _derived(self, relation: DuckDBPyRelation) -> "StandIn": ...
+
+    @abstractmethod
+    def _call(self, name: str, call: Callable[[], Any]) -> Any: ...
+
+    def _guarded(
+        self, name: str, method: Callable[..., Any], /, *arguments: Any, **named: Any
+    ) -> Any:
+        given = () if name in _TO_FILES else (*arguments, *named.values())
+        texts = [str(each) for each in given if isinstance(each, str | Expression)]
+        for text in texts:  # an expression can hold a subquery
+            self._admit(text)
+        variables = self._variables | for_duckdb(
+            callers_variables(token.value for text in texts for token in tokenize(text))
+        )
+        for other in (each for each in given if issubclass(type(each), StandIn)):
+            variables |= other._variables
+        named = {name: unwrapped(value) for name, value in named.items()}
+        call = partial(call_among, variables, method, *map(unwrapped, arguments), **named)
+        return self._wrapped(self._call(name, call), variables)
+
+    def _wrapped(self, value: Any, variables: dict[str, Any]) -> Any:
+        if type(value) is DuckDBPyRelation:
+            value = self._derived(value)
+            value._variables = variables
+        return value
+
+
+class _ReadingRelation(StandIn):
+    """DuckDB has no read-only connection, and a READ ONLY transaction would hide later commits."""
+
+    def __init__(self, relation: DuckDBPyRelation, namespace: Namespace) -> None:
+        super().__init__(relation)
+        self._namespace = namespace
 
     def query(self, virtual_table_name: str, sql_query: str) -> Any:
         require_query(sql_query, self._namespace, "A relation of the lake")
         return self.__getattr__("query")(virtual_table_name, sql_query)
 
-    def _guarded(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any, **named: Any) -> Any:
-            if name in _WRITING:
-                raise ConfigError(f"A relation of the lake only reads, so no {name}(). {_REMEDY}")
-            if name in _TO_FILES:
-                return method(*arguments, **named)
-            result = method(
-                *map(self._admitted, arguments), **{k: self._admitted(v) for k, v in named.items()}
-            )
-            return _wrapped(result, self._namespace)
+    def _admit(self, sql: str) -> None:
+        side_effects.require_reading(sql, self._namespace, "A relation of the lake")
 
-        return call
+    def _derived(self, relation: DuckDBPyRelation) -> StandIn:
+        return _ReadingRelation(relation, self._namespace)
 
-    def _admitted(self, argument: Any) -> Any:
-        if type(argument) is _Relation:
-            return argument._relation
-        if isinstance(argument, str | Expression):  # an expression can hold a subquery
-            side_effects.require_reading(str(argument), self._namespace, "A relation of the lake")
-        return argument
+    def _call(self, name: str, call: Callable[[], Any]) -> Any:
+        if name in _WRITING:
+            raise ConfigError(f"A relation of the lake only reads, so no {name}(). {_REMEDY}")
+        return call()
 
 
 def _forwarded(name: str) -> Callable[..., Any]:
@@ -116,4 +156,4 @@ def _forwarded(name: str) -> Callable[..., Any]:
 
 # Python looks for these on the class alone.
 for _name in ("arrow_c_stream", "contains", "dir", "getitem", "len", "repr", "str"):
-    setattr(_Relation, f"__{_name}__", _forwarded(f"__{_name}__"))
+    setattr(StandIn, f"__{_name}__", _forwarded(f"__{_name}__"))

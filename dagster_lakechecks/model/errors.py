@@ -52,11 +52,19 @@ class CommitUnknown(LakeChecksError):
 class ChecksFailed(LakeChecksError):
     """The gate rejected a load. Nothing was written; `report` holds every result."""
 
-    def __init__(self, message: str, report: Report, refusals: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        message: str,
+        report: Report,
+        refusals: Sequence[str] = (),
+        tables: Sequence[str] = (),
+    ) -> None:
         super().__init__(message)
         self.report = report
         self.refusals = tuple(refusals)
         """The causes that are no check's failure, such as too many rows for the quarantine."""
+        self.tables = tuple(tables)
+        """Those that the load would have written."""
 
-    def __reduce__(self) -> tuple[type[ChecksFailed], tuple[str, Report, Sequence[str]]]:
-        return type(self), (str(self), self.report, self.refusals)
+    def __reduce__(self) -> tuple[type[ChecksFailed], tuple[object, ...]]:
+        return type(self), (str(self), self.report, self.refusals, self.tables)

@@ -9,6 +9,7 @@ from datetime import date
 from typing import Any, Literal, TypedDict
 
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
+from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.policy import Policy, Severity, Tolerance, exceeds
 from dagster_lakechecks.model.result import Scope
 from dagster_lakechecks.model.rule import Rule
@@ -121,6 +122,8 @@ class CommitOptions:
     """The stamp's `dagster` section: `run_id` and `assets`."""
     is_housekeeping: bool = False
     """The library makes it for itself, so the lake's `require_metadata` is not asked of it."""
+    seals: Mapping[TableName, bool] = field(default_factory=dict)
+    """The tables to seal, if they exist when it commits, and those to unseal."""
 
     @property
     def run_id(self) -> str | None:

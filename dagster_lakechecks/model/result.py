@@ -13,6 +13,8 @@ ReportStatus = Literal["passed", "warned", "failed", "unvalidated"]
 Scope = Literal["table", "load"]
 Method = Literal["full", "incremental", "carried"]
 Cell = str | int | float | bool | None
+IN_PYTHON = "python"
+"""The fingerprint of a rule that the lake does not hold."""
 
 
 @dataclass(frozen=True)
@@ -149,6 +151,8 @@ class TableWrite:
     """The `load_id` had landed before, so this write was left out."""
     business_date: str | None = None
     digest: str | None = None
+    is_batch: bool = False
+    """A gated connection's SQL brought these rows, and rules about loads take them for one."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.limits import MAX_STAMP_BYTES
@@ -25,8 +25,37 @@ _CHECK_TYPES: dict[str, tuple[type, ...]] = {
     "value": (int, float, NoneType),
     "why_full": (str, NoneType),
 }
-_OPTIONAL_WRITE_FIELDS = ("rows_removed", "rows_quarantined", "load_id", "business_date", "digest")
+_OPTIONAL_WRITE_FIELDS = (
+    *("rows_removed", "rows_quarantined"),
+    *("load_id", "business_date", "digest", "is_batch"),
+)
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+
+
+class Guarded(NamedTuple):
+    """A table, view or macro that no unstamped commit may change, for a sealed table's sake."""
+
+    sealed: TableName
+    name: TableName
+
+
+@dataclass(frozen=True)
+class Sealing:
+    """What a commit did to the lake's seals."""
+
+    sealed: tuple[TableName, ...] = ()
+    unsealed: tuple[TableName, ...] = ()
+    guards: frozenset[Guarded] | None = None
+    """All of the lake's, where they have changed. The catalog's trigger copies them."""
+
+    def to_json(self) -> dict[str, Any]:
+        tables = {"sealed": self.sealed, "unsealed": self.unsealed}
+        parts: dict[str, Any] = {
+            k: [t.to_json() for t in each] for k, each in tables.items() if each
+        }
+        if self.guards is not None:
+            parts["guards"] = sorted([*g.sealed.folded, *g.name.folded] for g in self.guards)
+        return parts
 
 
 @dataclass(frozen=True)
@@ -45,6 +74,7 @@ class Stamp:
     required: Mapping[str, Any] = field(default_factory=dict)
     """What the lake demanded of this load: `checks`, `metadata`, `strict`."""
     dagster: Mapping[str, Any] | None = None
+    sealing: Sealing = Sealing()
 
     def encode(self) -> str:
         optional = {
@@ -64,6 +94,7 @@ class Stamp:
                 "writes": [_encode_write(write) for write in self.writes],
                 "checks": [_encode_check(result) for result in self.report],
                 **{name: value for name, value in optional.items() if value},
+                **self.sealing.to_json(),
             },
         }
         text = dumps(document)
@@ -93,6 +124,10 @@ class Stamp:
                 metadata=_typed(body.get("metadata", {}), dict),
                 required=_typed(body.get("required", {}), dict),
                 dagster=_typed(body.get("dagster"), dict, NoneType),
+                sealing=Sealing(
+                    tuple(map(_decode_table, body.get("sealed", ()))),
+                    tuple(map(_decode_table, body.get("unsealed", ()))),
+                ),
             )
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             return None

@@ -45,6 +45,28 @@ def set_data_version(step: dg.OpExecutionContext, key: dg.AssetKey, version: str
         context.set_data_version(key, dg.DataVersion(version))
 
 
+def selected_specs(step: dg.OpExecutionContext) -> list[dg.AssetSpec]:
+    """The assets that a step is to materialize."""
+    if not step.has_assets_def or not step.assets_def.is_materializable:
+        return []
+    return [spec for spec in step.assets_def.specs if spec.key in step.selected_asset_keys]
+
+
+def asset_metadata(step: dg.OpExecutionContext, key: dg.AssetKey) -> Mapping[str, Any]:
+    return step.get_step_execution_context().get_asset_metadata(key) or {}
+
+
+def add_asset_metadata(
+    step: dg.OpExecutionContext, key: dg.AssetKey, metadata: Mapping[str, Any]
+) -> None:
+    step.get_step_execution_context().add_asset_metadata(metadata, key)
+
+
+def has_yielded(step: dg.OpExecutionContext, key: dg.AssetKey) -> bool:
+    name = step.assets_def.get_output_name_for_asset_key(key)
+    return step.get_step_execution_context().has_seen_output(name)
+
+
 def resource_configs(
     step: dg.OpExecutionContext, base: type
 ) -> Iterator[tuple[str, Any, Mapping[str, Any], Mapping[str, Any]]]:

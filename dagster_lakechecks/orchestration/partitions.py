@@ -45,12 +45,18 @@ def slice_of(
     ]
 
 
-def business_date(partition: Partition | None) -> date | None:
-    """The day on which a slice's first window starts, in its own time zone."""
-    parts = [partition] if isinstance(partition, Mapping) else partition or []
-    values = (value for part in parts for listed in part.values() for value in listed)
-    days = [date.fromordinal(v.start.toordinal()) for v in values if isinstance(v, Window)]
-    return min(days, default=None)
+def first_day(
+    definition: dg.PartitionsDefinition[Any] | None, keys: Sequence[str] | None
+) -> date | None:
+    """The day on which the first window of these keys starts, in its own time zone."""
+    if isinstance(definition, dg.MultiPartitionsDefinition):
+        parts = [definition.get_partition_key_from_str(k).keys_by_dimension for k in keys or ()]
+        dimensions = definition.partitions_defs
+        days = (first_day(d.partitions_def, [part[d.name] for part in parts]) for d in dimensions)
+        return min(filter(None, days), default=None)
+    if not (keys and definition and _is_time(definition)):
+        return None
+    return date.fromordinal(_values(definition, keys)[0].start.toordinal())
 
 
 def _is_time(definition: dg.PartitionsDefinition[Any]) -> bool:

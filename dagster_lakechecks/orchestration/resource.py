@@ -1,14 +1,16 @@
 """`LakeResource`: a lake as Dagster config."""
 
+import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import dagster as dg
 import duckdb
 import pydantic
 
+from dagster_lakechecks.gate.connection.face import GatedConnection
 from dagster_lakechecks.gate.gate import Gate, LakeOptions
 from dagster_lakechecks.lake import Lake, lake_over
 from dagster_lakechecks.model.errors import ConfigError
@@ -21,18 +23,22 @@ from dagster_lakechecks.orchestration.config import (
     lake_options,
 )
 from dagster_lakechecks.orchestration.credentials import reveal
-from dagster_lakechecks.orchestration.io import multi_asset
+from dagster_lakechecks.orchestration.io import body, multi_asset
 from dagster_lakechecks.orchestration.logs import forwarding_logs
 from dagster_lakechecks.rulebook.editing import Declaration
 
 # Dagster sets a resource up again for each resource that nests it. They all share one open lake.
 _open_in_runs: weakref.WeakValueDictionary[tuple[str, str], Gate] = weakref.WeakValueDictionary()
+_open_blocks: dict[tuple[int, str], GatedConnection] = {}
 
 
 class LakeResource(OptionsAsConfig):  # type: ignore[misc,valid-type]
     """A DuckLake whose writes pass through its checks. It takes the options of `Lake`."""
 
     database: str = pydantic.Field(default=":memory:", description="Unused. See path and catalog.")
+    gate_connections: bool = pydantic.Field(
+        default=False, description="Whether get_connection() is gated_connection()."
+    )
 
     _run_id: str | None = pydantic.PrivateAttr(default=None)
     _gate: Gate | None = pydantic.PrivateAttr(default=None)
@@ -71,18 +77,37 @@ class LakeResource(OptionsAsConfig):  # type: ignore[misc,valid-type]
 
     @contextmanager
     def get_lake(self) -> Iterator[Lake]:
-        """The lake, whose writes are gated. Relations that it gives outlive the block."""
+        """The lake, whose writes are gated. Relations that it gives outlive the block.
+
+        In an asset, they carry its declared rules, its options, its partition and its run.
+        """
         with opened(self) as gate:
-            yield lake_over(gate)
+            yield lake_over(body.for_this_step(gate, default_schema(self)))
+
+    @contextmanager
+    def gated_connection(self, **options: Any) -> Iterator[GatedConnection]:
+        """`Lake.gated_connection`, carrying what the running asset declares. See docs/sql.md."""
+        with self.get_lake() as lake, lake.gated_connection(**options) as connection:
+            yield connection
 
     @contextmanager
     def get_connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        """A plain connection with the lake current. Its writes are not gated.
+        """A connection with the lake current. Its writes are gated only with `gate_connections`.
 
         It stays open for as long as a relation needs it, so that an asset can return one.
         """
-        with opened(self) as gate:
-            yield lake_over(gate).connection()
+        if not self.gate_connections:
+            with opened(self) as gate, body.warning_of_ungated_writes(gate, default_schema(self)):
+                yield lake_over(gate).connection()
+        # A block within a block must see the outer one's rows, and would wait for its lock.
+        elif (key := (threading.get_ident(), repr(dict(self)))) in _open_blocks:
+            yield cast("duckdb.DuckDBPyConnection", _open_blocks[key].cursor())
+        else:
+            with self.gated_connection() as _open_blocks[key]:
+                try:
+                    yield cast("duckdb.DuckDBPyConnection", _open_blocks[key])
+                finally:
+                    del _open_blocks[key]
 
     def write_assets(
         self,

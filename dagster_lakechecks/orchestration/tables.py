@@ -19,14 +19,17 @@ from dagster_lakechecks.model.result import Report, to_json
 from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import require_known
-from dagster_lakechecks.orchestration import partitions
+from dagster_lakechecks.orchestration import functions, partitions
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, declare
 
 TABLE_KEY = "lakechecks/table"
 COMMIT_OPTIONS = ("author", "message", "metadata", "dry_run")
 WRITE_OPTIONS = tuple(f.name for f in fields(WriteOptions) if f.name not in ("partition", "origin"))
-_PLACE_OPTIONS = ("table", "schema", "partition_expr", "partitioned_checks", "backlog_check")
+_PLACE_OPTIONS = (
+    *("table", "schema", "partition_expr"),
+    *("partitioned_checks", "backlog_check", "sealed"),
+)
 _PADDING_KEY, _SHORTEST_FOLDED = "~padding", 1000
 
 
@@ -38,6 +41,7 @@ def lake_table(
     partition_expr: str | Mapping[str, str] | None = None,
     partitioned_checks: bool = False,
     backlog_check: bool = False,
+    sealed: bool = False,
     author: str | None = None,
     message: str | None = None,
     metadata: Mapping[str, str] | None = None,
@@ -68,10 +72,11 @@ def lake_table(
             raise ConfigError(f"{option}={name!r} is not valid. Give a name as plain text.")
     own = {
         **{name: getattr(parsed, name) for name, value in options.items() if value is not None},
-        "checks": None if parsed.checks is None else [rule.to_json() for rule in parsed.checks],
+        "checks": None if parsed.checks is None else list(map(functions.as_json, parsed.checks)),
         "table": table,
         "partitioned_checks": partitioned_checks or None,
         "backlog_check": backlog_check or None,
+        "sealed": sealed or None,
         "author": author,
         "message": message,
         "metadata": metadata,
@@ -161,12 +166,13 @@ class AssetTable:
     @property
     def declaration(self) -> Declaration:
         """An asset's list is complete even when it has none, so that its old rules are dropped."""
-        rules = as_rules(self.options.get("checks", ()))
+        rules = tuple(map(functions.restored, as_rules(self.options.get("checks", ()))))
+        own = Declaration(self.name, rules, sealed=bool(self.options.get("sealed")))
         if self.external:
-            return Declaration(self.name, rules)
+            return own
         # With the table in it, deployments that share a lake by schema keep their own rules.
         owner = self.key.to_user_string() if self.key else "an op"
-        return Declaration(self.name, rules, f"dagster:{owner}:{'.'.join(self.name.folded)}")
+        return replace(own, origin=f"dagster:{owner}:{'.'.join(self.name.folded)}")
 
     def with_rules(self, gate: Gate) -> AssetTable:
         rules = gate.rules(self.name, self.declaration.rules)

@@ -71,7 +71,8 @@ def what_changed(entry: "HistoryEntry") -> str:
         (None, True): "(views, perhaps rules)",
         (None, None): "(rules or views)",
     }.get((entry.changed_checks, entry.changed_views))
-    return ", ".join([*map(str, entry.tables), *([words] if words else [])])
+    seals = [*(f"(sealed {t})" for t in entry.sealed), *(f"(unsealed {t})" for t in entry.unsealed)]
+    return ", ".join([*map(str, entry.tables), *([words] if words else []), *seals])
 
 
 def with_nulls(row: Iterable[object]) -> list[object]:

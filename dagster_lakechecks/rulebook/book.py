@@ -15,6 +15,7 @@ from dagster_lakechecks.rulebook.records import Record
 from dagster_lakechecks.rules.kinds._kind import KINDS, EvaluatedKind, Kind, kind_of
 from dagster_lakechecks.sql.identity import is_as_stored
 from dagster_lakechecks.sql.namespace import Namespace, View
+from dagster_lakechecks.sql.quoting import qualified
 from dagster_lakechecks.sql.reading import Reading, read
 
 
@@ -55,9 +56,6 @@ class Entry:
         if self.reading.strays and any(fold(t.name) in self.reading.strays for t in tables):
             return True
         return any(table in tables for table in self.reading.tables)
-
-    def gates(self, tables: Collection[TableName]) -> bool:
-        return self.record.gates is None or any(table in tables for table in self.record.gates)
 
     def with_policy(self, policy: Policy) -> Entry:
         return replace(self, record=replace(self.record, policy=policy))
@@ -123,6 +121,16 @@ class Rulebook:
             return self.entries[fold(name)]
         hint = did_you_mean(str(name), (entry.name for entry in self))
         raise ConfigError(f"The lake has no check {name!r}.{hint or ' list_checks() names them.'}")
+
+    def gated_by(self, entry: Entry) -> set[TableName] | None:
+        """The tables whose loads a check can stop. None is every table that it reads."""
+        if entry.record.gates is None:
+            return None
+        beneath = (
+            read_check(f"FROM {qualified(self.namespace.alias, name)}", self.namespace)
+            for name in entry.record.gates
+        )
+        return {table for reading in beneath for table in reading.tables}
 
     def concerning(self, tables: Collection[TableName]) -> list[Entry]:
         return [entry for entry in self if entry.concerns(tables)]

@@ -34,6 +34,7 @@ class Declaration:
     """With an origin the list is complete, and that origin's other rules are dropped."""
     keeps_stored_policy: bool = True
     """A severity that was set in the lake outlives declarations whose policy has not changed."""
+    sealed: bool = False
 
     @staticmethod
     def of(table: TableName, options: WriteOptions) -> list[Declaration]:
@@ -58,6 +59,19 @@ def declare(book: Rulebook, declarations: Sequence[Declaration]) -> Rulebook:
     return replace(book, entries=entries)
 
 
+def unstorable(declarations: Sequence[Declaration], namespace: Namespace) -> list[Entry]:
+    """The declared checks that hold only where they are declared."""
+    return [
+        _entry(declaration, rule, namespace, namespace)
+        for _, declaration, rule in _named(declarations)
+        if not kind_of(rule, declaration.table).is_storable
+    ]
+
+
+def storable(book: Rulebook) -> Rulebook:
+    return replace(book, entries={k: e for k, e in book.entries.items() if e.kind.is_storable})
+
+
 def with_stored_policy(entry: Entry, policy: Policy) -> Entry:
     """The entry to store so that any check, another client's too, has this policy."""
     if entry.record.unsupported:
@@ -71,11 +85,13 @@ def with_stored_policy(entry: Entry, policy: Policy) -> Entry:
 
 
 def differs(old: Rulebook, new: Rulebook) -> bool:
+    new = storable(new)
     return old.entries.keys() != new.entries.keys() or not all(entry.stored for entry in new)
 
 
 def store(session: Session, old: Rulebook, new: Rulebook) -> dict[str, str]:
     """Write the difference between two books. Gives, by folded name, why a view did not bind."""
+    new = storable(new)
     dropped = [entry for key, entry in old.entries.items() if key not in new.entries]
     changed = [entry for entry in new if not entry.stored]
     if any(entry.sql for entry in changed):
@@ -163,6 +179,11 @@ def _entry(declaration: Declaration, rule: Rule, future: Namespace, present: Nam
     table = declaration.table
     name = rule.name_on(table)
     kind = kind_of(rule, table)
+    if table in present.views and (kind.is_about_loads or rule.policy.action == "quarantine"):
+        raise InvalidRule(
+            f"The rule {name!r} is about a load's own rows, and {table} is a view, which has no "
+            "loads. Declare it on a table beneath the view."
+        )
     record = Record(name, rule.kind, rule.policy, rule, table, origin=declaration.origin)
     if not isinstance(kind, ViewKind):
         return Entry(record, rule.label, None, Reading(), stored=False)
@@ -184,7 +205,8 @@ def _reconcile(
         return current
     # Another client's view has no declared owner, so any table that it reads may take it over.
     owners = [current.owner] if old.rule else list(current.reading.tables)
-    if owners and declaration.table not in owners and old.origin not in origins:
+    is_others = not entry.kind.is_storable or (owners and declaration.table not in owners)
+    if is_others and old.origin not in origins:
         raise InvalidRule(
             f"The name {entry.name!r} is taken by {current.label or 'a check'!r} on "
             f"{current.owner}, so {entry.label!r} on {declaration.table} can't have it. Give "

@@ -6,6 +6,7 @@ NULL passes every rule that is not about NULLs.
 from typing import TYPE_CHECKING
 
 from dagster_lakechecks.rules.kinds._kind import constructors as _constructors
+from dagster_lakechecks.rules.kinds.code import *  # noqa: F403
 from dagster_lakechecks.rules.kinds.completeness import *  # noqa: F403
 from dagster_lakechecks.rules.kinds.consistency import *  # noqa: F403
 from dagster_lakechecks.rules.kinds.freshness import *  # noqa: F403

@@ -65,7 +65,11 @@ def tokenize(sql: str) -> Tokens:
 
 def outline(sql: str) -> Outline:
     """Of one statement that parses."""
-    tokens = _after_ctes(tokenize(sql))
+    return outline_of(tokenize(sql))
+
+
+def outline_of(tokens: Tokens) -> Outline:
+    tokens = _after_ctes(tokens)
     verb, kind, rest = word(tokens), "", tokens[1:]
     if verb in ("create", "drop", "alter", "comment"):
         while word(rest) in _MODIFIERS:
@@ -73,9 +77,10 @@ def outline(sql: str) -> Outline:
         kind, rest = word(rest), rest[1:]
     elif verb in ("insert", "merge", "delete"):
         rest = after(rest, "from" if verb == "delete" else "into")
-    elif verb not in ("update", "truncate"):
+    elif verb not in ("update", "truncate") and not (verb == "copy" and _copies_in(rest)):
         return Outline(verb, rest=rest)
-    name, rest = dotted_name(skip(rest, "table", "if exists", "if not exists", "only (", "only"))
+    rest = skip(rest, "binary", "table", "if exists", "if not exists", "only (", "only")
+    name, rest = dotted_name(rest)
     return Outline(verb, kind, name, skip(rest, ")", "*"))
 
 
@@ -118,6 +123,11 @@ def view_parts(create: str) -> tuple[tuple[str, ...], str]:
     head = list(takewhile(lambda token: token.word != "as", _tokens(create)))
     select = create[len(text(head)) + len("AS") :].strip().removesuffix(";")
     return tuple(token.value for token in head if token.depth and token.word != ","), select
+
+
+def _copies_in(tokens: Tokens) -> bool:
+    """Whether a COPY reads a file into a table."""
+    return next((t.word for t in tokens if t.word in ("from", "to") and not t.depth), "") == "from"
 
 
 def _tokens(sql: str) -> Iterator[Token]:

@@ -76,3 +76,8 @@ def _builtin_scalars() -> frozenset[str]:
         "HAVING bool_and(function_type = 'scalar')"
     )
     return frozenset(name for (name,) in rows) | {"current_date", "today"}
+
+
+def is_built_in(function: str) -> bool:
+    """A macro of such a name can change any query, even one that does not spell it."""
+    return bool(ask_duckdb("FROM duckdb_functions() WHERE lower(function_name) = ?", function))

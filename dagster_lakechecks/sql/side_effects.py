@@ -29,17 +29,23 @@ class _Mentions:
 
 def writers(sql: str, namespace: Namespace) -> set[str]:
     """The functions with an effect that the SQL may call. DuckLake's are without their prefix."""
+    return {function for found in _reached(sql, namespace) for function in found.writers}
+
+
+def mentioned(sql: str, namespace: Namespace) -> set[str]:
+    """Every folded name and text in it, and in the views and macros that it may use."""
+    return {name for found in _reached(sql, namespace) for name in found.names}
+
+
+def _reached(sql: str, namespace: Namespace) -> Iterator[_Mentions]:
     bodies = [*((view.name, view.sql) for view in namespace.views.values()), *namespace.macros]
-    found: set[str] = set()
     pending, seen = [_mentions(sql)], {sql}
     while pending:
-        mentions = pending.pop()
-        found |= mentions.writers
+        yield (mentions := pending.pop())
         for name, body in bodies:
             if body not in seen and (mentions.any_name or name.folded[1] in mentions.names):
                 seen.add(body)
                 pending.append(namespace.memo.of(_mentions, body))
-    return found
 
 
 def why_writing(sql: str, namespace: Namespace, allowed: Collection[str] = ()) -> str | None:

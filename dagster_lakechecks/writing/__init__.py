@@ -1,7 +1,14 @@
 """Sources, values, schemas and write modes: how a batch becomes rows of a table."""
 
 from dagster_lakechecks.writing.batch import Batch
-from dagster_lakechecks.writing.modes import Prepared, apply, narrow, precheck, prepare
+from dagster_lakechecks.writing.modes import (
+    Prepared,
+    apply,
+    narrow,
+    precheck,
+    prepare,
+    require_as_declared,
+)
 from dagster_lakechecks.writing.pending import settle_pending_rows
 from dagster_lakechecks.writing.slices import partition_predicate
 from dagster_lakechecks.writing.staging import Guard, stage, stage_query
@@ -15,6 +22,7 @@ __all__ = [
     "partition_predicate",
     "precheck",
     "prepare",
+    "require_as_declared",
     "settle_pending_rows",
     "stage",
     "stage_query",

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.tables import Column
+from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.sql.quoting import identifier
-from dagster_lakechecks.writing import alterations, ddl, merging
+from dagster_lakechecks.writing import alterations, ddl, merging, pending
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import unsigned_zeros
 from dagster_lakechecks.writing.messages import count_of, example, log, names, progress
@@ -43,15 +43,35 @@ def precheck(
     existing: tuple[Column, ...] | None,
     batch: Batch,
     options: WriteOptions,
-) -> None:
-    """Do the scans of `prepare` ahead of the lock. The batch remembers their answers."""
+) -> str | None:
+    """Do the scans of `prepare` ahead of the lock. The batch remembers their answers.
+
+    It gives the rows as the table will hold them, where they can be known so early.
+    """
     if existing is not None and options.on_schema_change == "follow":
-        return  # the types then depend on the table's rows, which only the lock holds still
+        return None  # the types then depend on the table's rows, which only the lock holds still
     load = Intake(session, table, existing, batch, options)
     plan = plan_schema(load)
     _prove(load, plan)
-    if not _needs_copy(load, plan):
-        _slice(load, plan.columns, _projection(load, plan, plan.columns))
+    if _needs_copy(load, plan):
+        return None
+    _slice(load, plan.columns, rows := _projection(load, plan, plan.columns))
+    return rows
+
+
+def require_as_declared(session: Session, table: TableName, options: WriteOptions) -> None:
+    """Hold the rows that SQL has written to a contract, to `not_null` and to their partition."""
+    if options.contract is None and options.partition is None and not options.not_null:
+        return
+    columns = describe(session, name := session.table(table))
+    is_told = pending.are_told(columns)
+    rows = f"(FROM {name} WHERE {pending.PENDING})" if is_told else name
+    options = replace(options, mode="append", key=(), on_schema_change="add")
+    load = Intake(session, table, columns, Batch(rows, columns, 0), options)
+    required = tuple(ddl.required_columns(load, plan_schema(load)))
+    _refuse_nulls(session, Prepared(table, columns, rows, 0, None, False, (), (), required), rows)
+    if is_told:
+        _slice(load, columns, rows)
 
 
 def prepare(

@@ -1,7 +1,9 @@
 """The rows that a user's SQL has written, which no staged copy has been through."""
 
-from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.tables import describe
+from collections.abc import Iterable, Sequence
+
+from dagster_lakechecks.catalog.database import Row, Session
+from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.sql.quoting import identifier
@@ -11,14 +13,23 @@ from dagster_lakechecks.writing.messages import count_of, example
 from dagster_lakechecks.writing.sqltypes import FLOATS, Type, any_leaf, any_of
 from dagster_lakechecks.writing.values import PLACEHOLDERS
 
+PENDING = "(snapshot_id IS NULL)"
+"""True for the rows that the open transaction has inserted or updated."""
+_FIRST_PENDING_ROW_ID = 10**18
 NEGATIVE_ZEROS = dict.fromkeys(FLOATS, lambda value: f"{value} + 0 = 0 AND signbit({value})")
+
+
+def are_told(columns: Iterable[Column]) -> bool:
+    """Whether `PENDING` holds in such a table. A column of that name hides DuckLake's own."""
+    return all(fold(column.name) != "snapshot_id" for column in columns)
 
 
 def settle_pending_rows(session: Session, table: TableName) -> None:
     """Refuse text that would spoil its file's statistics, and take the sign off each zero."""
     name = session.table(table)
-    types = {c.name: Type.parse(session, c.type) for c in describe(session, name)}
-    pending = "true" if "snapshot_id" in map(fold, types) else "snapshot_id IS NULL"
+    columns = describe(session, name)
+    types = {column.name: Type.parse(session, column.type) for column in columns}
+    pending = PENDING if are_told(columns) else "true"
     spoiling, signed = (
         {
             column: condition
@@ -46,3 +57,18 @@ def settle_pending_rows(session: Session, table: TableName) -> None:
             for column in signed
         )
         session.execute(f"UPDATE {name} SET {assignments} WHERE {pending} AND ({has_sign})")
+
+
+def inserted(columns: Sequence[Column]) -> str | None:
+    """True for the pending rows that are no new version of an older one, where that can be told."""
+    is_told = are_told(columns) and all(fold(column.name) != "rowid" for column in columns)
+    return f"{PENDING} AND rowid >= {_FIRST_PENDING_ROW_ID}" if is_told else None
+
+
+def digest(session: Session, table: TableName, may_have_lost_rows: bool) -> list[Row]:
+    """It differs between two transactions that did not leave a table with the same rows."""
+    name = session.table(table)
+    new = PENDING if are_told(describe(session, name)) else "true"
+    sums = [f"SELECT count(*), sum(hash(*COLUMNS(*))) FROM {name} WHERE {new}"]
+    sums += [f"SELECT count(*), sum(hash(rowid)) FROM {name} WHERE NOT {new}"] * may_have_lost_rows
+    return [row for query in sums for row in session.execute(query)]

@@ -1,16 +1,23 @@
 """Reading a source exactly once, so that what is checked is what is committed."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack
 
 import duckdb
 import pyarrow as pa
 
-from dagster_lakechecks.catalog.database import Database, Session, unique_name, use_schema
+from dagster_lakechecks.catalog.database import (
+    Database,
+    Session,
+    scratch_database,
+    unique_name,
+    use_schema,
+)
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.source import Query
+from dagster_lakechecks.sql.commands import Command
 from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.writing import arrow_types
 from dagster_lakechecks.writing.batch import Batch
@@ -36,15 +43,10 @@ def stage(
     database: Database, source: object, table: TableName, *, guard: Guard | None = None
 ) -> Batch:
     """Copy a source into a database of its own, which outlives rollbacks and spills to disk."""
-    name, keeper = unique_name("batch"), database.cursor()
-
-    def release() -> None:
-        with keeper, suppress(duckdb.Error):
-            keeper.execute(f"DETACH {name}")
-
-    batch = Batch(f"{name}.main.{name}", (), 0, release=release)
+    scratch = ExitStack()
+    relation = scratch.enter_context(scratch_database(database, "batch"))
+    batch = Batch(relation, (), 0, release=scratch.close)
     try:
-        keeper.execute(f"ATTACH ':memory:' AS {name}")
         with database.session() as session, progress(lambda: _reading(batch, table)):
             _keep_to_memory_limit(session)
             if isinstance(source, Query):
@@ -97,16 +99,10 @@ def _reading(batch: Batch, table: TableName) -> str:
 
 
 def _select(session: Session, query: Query, table: TableName, guard: Guard | None) -> str:
-    statements = session.connection.extract_statements(query.sql)
-    # A PIVOT parses as several statements, so they are counted by their semicolons.
-    text = query.sql.encode()
-    starts = [start for start, _ in duckdb.tokenize(query.sql)]
-    while starts and text[starts[-1] :].startswith(b";"):
-        text = text[: starts.pop()]
-    several = any(text[start : start + 1] == b";" for start in starts)
-    if several or not statements or statements[-1].type != duckdb.StatementType.SELECT:
+    commands = list(Command.all_in(query.sql))
+    if [command.type for command in commands] != [duckdb.StatementType.SELECT]:
         raise ConfigError(f"The Query for {table} must be exactly one SELECT.")
-    sql = f"(\n{text.decode()}\n)"
+    sql = f"(\n{commands[0].sql}\n)"
     columns = [Column(*row[:2]) for row in session.execute(f"DESCRIBE {sql}", query.parameters)]
     require_names([column.name for column in columns], table)
     values = ", ".join(

@@ -1,6 +1,6 @@
 import pytest
 
-from dagster_lakechecks import ChecksFailed, Lake, rules
+from dagster_lakechecks import ChecksFailed, ConfigError, Lake, rules
 from tests.support import rows, stamp, table
 
 
@@ -19,3 +19,10 @@ def test_the_gate_works_on_every_kind_of_lake(lake, lake_options):
         assert rows(reader, "FROM t ORDER BY 1") == [(1,), (2,), (3,)]
         query = "SELECT commit_message FROM lake.snapshots() WHERE snapshot_id = 1"
         assert rows(reader, query) == [("it's \\ ü",)]
+
+
+@pytest.mark.parametrize("backend", ["duckdb"])
+def test_a_duckdb_file_cannot_be_sealed(lake):
+    lake.write("t", table(x=[1]))
+    with pytest.raises(ConfigError, match="has no triggers"):
+        lake.seal("t")

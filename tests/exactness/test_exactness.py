@@ -78,6 +78,14 @@ class Machine(RuleBasedStateMachine):
             self.world.write(writes, source=source, action=action, scope=scope)
             self.compare(data)
 
+    @rule(data=st.data(), n=st.integers(0, 3), n_deletes=st.integers(0, 2), update=st.booleans())
+    def script(self, data, n, n_deletes, update):
+        for _ in range(2):
+            writes = [self.draw_write(data) for _ in range(n)]
+            deletes = [self.draw_probe(data) for _ in range(n_deletes)]
+            self.world.script(writes, deletes=deletes, update=update)
+            self.compare(data)
+
     @rule(data=st.data(), table=TABLES, gated=st.booleans())
     def insert(self, data, table, gated):
         self.world.insert(table, data.draw(batches(self.world.model.schemas[table])), gated=gated)
@@ -149,7 +157,8 @@ def test_stamps_and_reads_agree_with_a_model(monkeypatch):
 
 
 @pytest.mark.e2e
-def test_each_shape_is_counted_in_parts_and_exactly(lake, lake_options):
+@pytest.mark.parametrize("way", ["write", "script"])
+def test_each_shape_is_counted_in_parts_and_exactly(lake, lake_options, way):
     def orders(*ids, day=1):
         return [{"id": n, "customer": n % 7, "amount": n % 10, "day": day} for n in ids]
 
@@ -168,7 +177,7 @@ def test_each_shape_is_counted_in_parts_and_exactly(lake, lake_options):
             ("orders", orders(27, 28), {"mode": "merge", "key": "id"}),
         ],
     ):
-        world.write(writes)
+        getattr(world, way)(writes)
 
     incremental = {name for name, method in world.methods if method == "incremental"}
     built_in = {check.name for check in lake.list_checks() if check.kind != "view"}

@@ -67,6 +67,24 @@ class World:
             self.model = model
             self._committed(tx.commit)
 
+    def script(self, writes, *, deletes=(), update=False):
+        """The same changes as SQL, through one gated connection."""
+        with self.lake.gated_connection(action="flag") as con:
+            for table, rows, options in writes:
+                frame = self.model.arrow(table, rows)
+                con.execute("CREATE OR REPLACE TEMP TABLE batch AS FROM frame")
+                for statement in _as_script(table, frame.column_names, **options):
+                    con.execute(*statement)
+                self.model.write(table, rows, **options)
+            for table, column, value in deletes:
+                sql = f"DELETE FROM {table} WHERE {column} = {_marker(column)}"
+                con.cursor().executemany(sql, [[_text(value)]])
+                self.model.remove(table, column, [value])
+            if update:
+                con.execute(f"PREPARE p AS {self._mirror_amounts()}; EXECUTE p; COMMIT")
+        self._compare_counts(con.outcome.report, self.model)
+        self._committed(con.outcome)
+
     def insert(self, table, rows, *, gated):
         if not gated:  # an inlined struct loses its quotes, and another client's zeros may turn
             rows = [as_stored({**row, "s": None} if "s" in row else row) for row in rows]
@@ -82,13 +100,16 @@ class World:
         self._run(f"DELETE FROM {table} WHERE {subject} = {_marker(column)}", [_text(value)], gated)
 
     def update(self, *, gated):
+        self._run(self._mirror_amounts(), None, gated)
+
+    def _mirror_amounts(self):
         self.model.rows["orders"] = [
             {**row, "amount": None if row["amount"] is None else 9 - row["amount"]}
             if row["day"] == 1
             else row
             for row in self.model.rows["orders"]
         ]
-        self._run("UPDATE orders SET amount = 9 - amount WHERE day = 1", None, gated)
+        return "UPDATE orders SET amount = 9 - amount WHERE day = 1"
 
     def widen(self, table, column):
         """The next gated write changes the column's type in its own commit."""
@@ -179,6 +200,19 @@ class World:
                 assert (result.method == "full") == (result.why_full is not None)
                 assert result.n_new is None or 0 <= result.n_new <= result.n_fail
                 self.methods[result.name, result.method] += 1
+
+
+def _as_script(table, columns, mode="replace", key=None, partition=None):
+    if key:
+        changes = ", ".join(f"{column} = batch.{column}" for column in columns)
+        matched = f"WHEN MATCHED THEN UPDATE SET {changes} WHEN NOT MATCHED THEN INSERT"
+        yield [f"MERGE INTO {table} USING batch ON {table}.{key} = batch.{key} {matched}"]
+        return
+    for column, value in (partition or {}).items():
+        same = f"{column} IS NOT DISTINCT FROM {_marker(column)}"
+        yield [f"DELETE FROM {table} WHERE {same}", [_text(value)]]
+    emptied = f"TRUNCATE {table}; " if mode == "replace" and not partition else ""
+    yield [f"CREATE TABLE IF NOT EXISTS {table} (x INT); {emptied}INSERT INTO {table} FROM batch"]
 
 
 def _queries(column, value):

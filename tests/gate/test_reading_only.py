@@ -105,7 +105,7 @@ def test_a_statement_reaches_nothing_outside_its_transaction(lake):
         "CREATE SECRET s (TYPE http)",
         "ALTER DATABASE lake SET ALIAS TO pond",
     ):
-        with pytest.raises(ConfigError, match=r"tx\.sql"), lake.transaction() as tx:
+        with pytest.raises(ConfigError, match=r"tx\.sql|the gate"), lake.transaction() as tx:
             tx.sql(sql)
 
 

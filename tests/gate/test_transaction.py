@@ -34,18 +34,16 @@ def test_several_tables_land_in_one_snapshot_or_not_at_all(lake):
     assert rows(lake, "FROM b ORDER BY x") == [(3,), (6,)]
 
 
-def test_only_a_change_of_rows_spares_the_other_checks(lake):
-    both = ["a_positive", "b_positive"]
+def test_a_statement_spares_the_checks_of_other_tables(lake):
     for statement, checked in {
         "UPDATE a SET x = 2": ["a_positive"],
         '/* b */ insert into lake . main."A"(x) select x from b': ["a_positive"],
         "MERGE INTO main.b USING a ON false WHEN NOT MATCHED THEN INSERT": ["b_positive"],
         "WITH a AS (SELECT 5 AS x) INSERT INTO b FROM a": ["b_positive"],
-        "ALTER TABLE a ADD COLUMN y INTEGER": both,
+        "ALTER TABLE a ADD COLUMN y INTEGER": ["a_positive"],
         "FROM information_schema.columns, duckdb_views()": [],
     }.items():
-        report = run(lake, statement).report
-        assert [(result.name, result.method) for result in report] == [(n, "full") for n in checked]
+        assert [result.name for result in run(lake, statement).report] == checked
 
 
 def test_no_statement_gets_round_the_gate(lake):

@@ -44,7 +44,8 @@ class Counter:
     def count(self, entry: Entry, why_full: str | None) -> Count:
         reading = entry.reading
         virtual = self._scans.no_column(reading.special_columns & purity.VIRTUAL_COLUMNS, entry)
-        if why := reading.irregular or virtual or self._load.why_full:
+        redefined = "SQL changed what it reads" if entry.name in self._load.redefined else None
+        if why := reading.irregular or virtual or redefined:
             return self.plainly(entry, why)
         unrepeatable = self._scans.why_unrepeatable(entry)
         try:

@@ -9,14 +9,16 @@ import duckdb
 from dagster_lakechecks import writing
 from dagster_lakechecks.catalog.database import Session, unique_name
 from dagster_lakechecks.catalog.tables import Column, describe
-from dagster_lakechecks.checking.change import Rows
+from dagster_lakechecks.checking import functions
+from dagster_lakechecks.checking.change import Measured, Rows
+from dagster_lakechecks.gate.effects import Summary
 from dagster_lakechecks.model.errors import ConfigError, InvalidData, InvalidRule, QueryFailed
 from dagster_lakechecks.model.names import QUARANTINE_SCHEMA, TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.model.policy import Tolerance, exceeds
 from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.rulebook.book import Entry
-from dagster_lakechecks.rules.kinds._kind import RowKind
+from dagster_lakechecks.rules.kinds._kind import FunctionKind, RowKind
 from dagster_lakechecks.sql import side_effects, syntax
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.quoting import identifier, identifiers, literal
@@ -28,6 +30,7 @@ from dagster_lakechecks.writing.sqltypes import Type
 RULES, RUN, TIME, TABLE = (f"_lakechecks_{n}" for n in ("rules", "run_id", "time", "table"))
 _OWN_COLUMNS = (RULES, RUN, TIME, TABLE)
 
+_RETURNED = "_lakechecks_returned"
 _MAX_GENERATIONS = 100
 """Of rows orphaned by a quarantined parent in their own batch. The gate rejects what is left."""
 
@@ -79,24 +82,53 @@ def owners(session: Session, namespace: Namespace) -> list[TableName]:
     return sorted((spelled.get(table, table) for table in found), key=str)
 
 
-def split(
-    session: Session, namespace: Namespace, prepared: writing.Prepared, entries: Sequence[Entry]
-) -> Split | None:
-    """None where no row fails. A rule that does not bind, or raises, is left for the gate."""
-    table = prepared.table
+def rules_for(
+    so_far: Summary, table: TableName, options: WriteOptions, entries: Sequence[Entry]
+) -> list[Entry]:
+    """Those of the entries that set rows of this write aside."""
+    if options.action or so_far.options.action:
+        return []
     own = [e for e in entries if e.owner == table and e.record.policy.action == "quarantine"]
-    if not (entries := [e for e in own if not side_effects.writers(e.sql or "", namespace)]):
-        return None
+    return [e for e in own if not side_effects.writers(e.sql or "", so_far.book.namespace)]
+
+
+def set_aside(
+    session: Session,
+    so_far: Summary,
+    prepared: writing.Prepared,
+    entries: Sequence[Entry],
+    measured: Measured,
+) -> Split | None:
+    """Store the rows that fail these rules. None where there are none."""
+    namespace = so_far.book.with_table(prepared.table).namespace
+    found = _split(session, namespace, prepared, entries, measured) if entries else None
+    if found:
+        _store(session, namespace, prepared.table, found.bad, so_far.options.run_id)
+    return found
+
+
+def _split(
+    session: Session,
+    namespace: Namespace,
+    prepared: writing.Prepared,
+    entries: Sequence[Entry],
+    measured: Measured,
+) -> Split | None:
+    """A rule that does not bind, or raises, is left for the gate."""
+    table = prepared.table
     for column in prepared.columns:
         if fold(column.name) in _OWN_COLUMNS:
             raise InvalidData(f"Quarantine keeps the name {column.name!r}. Rename it in {table}.")
-    inward = [entry for entry in entries if _kind(entry).parent == table]
+    inward = [e for e in entries if isinstance(e.kind, RowKind) and e.kind.parent == table]
     try:
-        marks = [
-            f"CASE WHEN {broken} THEN {literal(entry.name)} END"
+        conditions = {
+            entry.name: _among_returned(session, prepared, entry, measured)
+            if isinstance(entry.kind, FunctionKind)
+            else _condition(session, namespace, prepared, entry)
             for entry in entries
-            if entry not in inward and (broken := _condition(session, namespace, prepared, entry))
-        ]
+            if entry not in inward
+        }
+        marks = [f"CASE WHEN {c} THEN {literal(name)} END" for name, c in conditions.items() if c]
         names = f"list_filter([{', '.join(marks)}]::VARCHAR[], lambda rule: rule IS NOT NULL)"
         source = f"{prepared.rows} AS {identifier(table.name)}"
         marked, n_rows = session.keep(f"SELECT *, {names} AS {RULES} FROM {source}", "marked")
@@ -116,7 +148,7 @@ def split(
     return Split(Rows(_good(marked), n_rows - n_bad), Rows(bad, n_bad), by_check)
 
 
-def store(
+def _store(
     session: Session, namespace: Namespace, table: TableName, bad: Rows, run_id: str | None
 ) -> None:
     target = table_for(table)
@@ -214,7 +246,7 @@ def _good(marked: str) -> str:
 
 
 def _kind(entry: Entry) -> RowKind:
-    assert isinstance(entry.kind, RowKind)  # no other kind's policy can be to quarantine
+    assert isinstance(entry.kind, RowKind)  # no other view's policy can be to quarantine
     return entry.kind
 
 
@@ -269,3 +301,21 @@ def _condition(
             describe(session, f"(FROM {source} WHERE {condition})")
             return condition
     return None
+
+
+def _among_returned(
+    session: Session, prepared: writing.Prepared, entry: Entry, measured: Measured
+) -> str | None:
+    """True for a row of the batch that a function has returned. It then judges the rest again."""
+    rows = functions.measure(session, entry, prepared.rows, measured).rows
+    if rows is None or not len(rows):
+        return None
+    returned, table = functions.as_table(session, rows), identifier(prepared.table.name)
+    names = set(map(fold, rows.column_names))
+    same = " AND ".join(
+        f"TRY_CAST({_RETURNED}.{name} AS {column.type}) IS NOT DISTINCT FROM {table}.{name}"
+        for column in prepared.columns
+        if fold(column.name) in names
+        for name in [identifier(column.name)]
+    )
+    return f"EXISTS (FROM {returned} AS {_RETURNED} WHERE {same})" if same else None

@@ -16,15 +16,21 @@ from dagster_lakechecks.rulebook import editing, shelf
 from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.rulebook.records import RULES_TABLE
+from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.writing import alterations
 
 
 def add(table: TableName, checks: Sequence[Rule] | Rule) -> Step:
     declaration = Declaration(table, as_rules(checks), keeps_stored_policy=False)
+    for entry in editing.unstorable([declaration], Namespace("")):
+        raise InvalidRule(
+            f"The rule {entry.name!r} holds code, and the lake stores none. Give it to each load, "
+            "in checks=[…] or in the asset's lake_table."
+        )
 
     def step(session: Session, so_far: Summary) -> list[Effect]:
-        if table not in (tables := so_far.book.namespace.tables):
-            hint = did_you_mean(str(table), map(str, tables))
+        if not (namespace := so_far.book.namespace).lookup(table):
+            hint = did_you_mean(str(table), map(str, namespace.tables))
             raise InvalidRule(f"The lake has no table {table}. Load it before adding checks.{hint}")
         asked = frozenset(fold(rule.name_on(table)) for rule in declaration.rules)
         stored = declare([declaration], f"No check was added to {table}")(session, so_far)
@@ -77,7 +83,7 @@ def _store(session: Session, so_far: Summary, wanted: Rulebook, refusal: str = "
     if unbound and refusal:
         listed = "".join(f"\n- {entry.name}: {why}" for entry, why in unbound)
         raise InvalidRule(f"{refusal}, since these don't fit:{listed}")
-    edited = frozenset(key for key, entry in wanted.entries.items() if not entry.stored)
+    edited = frozenset(key for key, e in editing.storable(wanted).entries.items() if not e.stored)
     for key in edited:
         alterations.note_altered(session, wanted.entries[key].view)
     book = shelf.reread(session, so_far.base, so_far.book)

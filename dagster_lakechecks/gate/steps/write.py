@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import duckdb
@@ -15,6 +15,8 @@ from dagster_lakechecks.catalog import committing
 from dagster_lakechecks.catalog.database import Database, Session
 from dagster_lakechecks.catalog.locks import Claim
 from dagster_lakechecks.catalog.tables import describe
+from dagster_lakechecks.checking import functions
+from dagster_lakechecks.checking.change import Measured
 from dagster_lakechecks.gate.effects import Step, Summary, Written
 from dagster_lakechecks.gate.steps import load_ids, quarantine, tracking
 from dagster_lakechecks.gate.steps.fail_fast import FailFast
@@ -29,7 +31,8 @@ from dagster_lakechecks.model.names import (
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.model.result import TableWrite
 from dagster_lakechecks.model.source import Partition, Query
-from dagster_lakechecks.rulebook.editing import Declaration, declare, differs
+from dagster_lakechecks.rulebook.book import Entry
+from dagster_lakechecks.rulebook.editing import Declaration, declare, differs, unstorable
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.reading import Reading, read
@@ -51,6 +54,7 @@ class Write:
     batch: writing.Batch | None = None
     staged_at: int = 0
     """For a Query, a snapshot no later than the one that `batch` was read from."""
+    measured: Measured = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if fold(self.table.schema) in (CHECKS_SCHEMA, INTERNAL_SCHEMA):
@@ -77,7 +81,7 @@ class Write:
         if isinstance(self.source, Query) and (batch is None or self._is_stale(session, so_far)):
             batch = writing.stage_query(session, self.source, self.table)
         assert batch is not None
-        return _write(session, so_far, self.table, batch, self.options)
+        return _write(session, so_far, self.table, batch, self.options, self.measured)
 
     def _is_stale(self, session: Session, so_far: Summary) -> bool:
         """Rows read before another writer's commit would undo that commit."""
@@ -101,14 +105,19 @@ def retry(table: TableName, fix: Mapping[str, str], where: str | None, key: obje
         query = quarantine.take_back(session, so_far.book.namespace, table, fix, where)
         yield Written.aside(quarantine.table_for(table))
         batch = writing.stage_query(session, query, table)
-        for done in _write(session, so_far, table, batch, options):
+        for done in _write(session, so_far, table, batch, options, {}):
             yield replace(done, write=done.write and replace(done.write, mode="retry"))
 
     return step
 
 
 def _write(
-    session: Session, so_far: Summary, table: TableName, batch: writing.Batch, options: WriteOptions
+    session: Session,
+    so_far: Summary,
+    table: TableName,
+    batch: writing.Batch,
+    options: WriteOptions,
+    measured: Measured,
 ) -> Iterator[Written]:
     write = TableWrite(table, options.mode, 0, load_id=options.load_id)
     if table in so_far.book.namespace.views:
@@ -123,10 +132,8 @@ def _write(
     book = so_far.book.with_table(table)
     declared = declare(book, so_far.declarations + Declaration.of(table, options))
     entries, seconds = declared.concerning({table}), time.perf_counter() - started
-    is_overridden = options.action or so_far.options.action
-    split = None if is_overridden else quarantine.split(session, book.namespace, prepared, entries)
-    if split:
-        quarantine.store(session, book.namespace, table, split.bad, so_far.options.run_id)
+    quarantining = quarantine.rules_for(so_far, table, options, entries)
+    if split := quarantine.set_aside(session, so_far, prepared, quarantining, measured):
         yield Written.aside(quarantine.table_for(table))
         prepared = writing.narrow(session, prepared, split.good.relation, split.good.count)
     started, by_load = time.perf_counter(), options.effective_scope == "load"
@@ -144,7 +151,17 @@ def _write(
         load_ids.record(session, so_far.base, table, options.load_id)
         yield Written.aside(load_ids.LOADS_TABLE)
     refusal = split.refusal(table, options.max_quarantine) if split else None
-    yield Written(table, change, write, options, split.by_check if split else {}, refusal, seconds)
+    aside = split.by_check if split else {}
+    yield Written(
+        table,
+        change,
+        write,
+        options,
+        set_aside=aside,
+        refusal=refusal,
+        seconds=seconds,
+        measured=measured,
+    )
 
 
 def claim_for(gate: Gate, writes: Sequence[Write]) -> Claim | None:
@@ -182,9 +199,10 @@ def staged(gate: Gate, write: Write) -> Iterator[Write]:
                 guard.raise_if_it_stopped(error)
             raise
     with batch:
-        if batch.n_rows >= _WORTH_A_PRECHECK:
+        in_python = unstorable(Declaration.of(table, write.options), Namespace(database.alias))
+        if batch.n_rows >= _WORTH_A_PRECHECK or in_python:
             with database.translating_errors(f"compare the rows with {table}"):
-                _precheck(gate, write, batch)
+                _precheck(gate, write, batch, in_python)
         yield replace(write, batch=batch, staged_at=at)
 
 
@@ -194,11 +212,13 @@ def require_reading_slice(table: TableName, partition: Partition, namespace: Nam
         side_effects.require_reading(key, namespace, f"The partition of {table}")
 
 
-def _precheck(gate: Gate, write: Write, batch: writing.Batch) -> None:
+def _precheck(gate: Gate, write: Write, batch: writing.Batch, in_python: list[Entry]) -> None:
     if write.options.partition is not None:
         write.require_reading(gate.book().namespace)
     with gate.database.session() as session:
         existing = None
         with suppress(duckdb.CatalogException):
             existing = describe(session, session.table(write.table))
-        writing.precheck(session, write.table, existing, batch, write.options)
+        if rows := writing.precheck(session, write.table, existing, batch, write.options):
+            for entry in in_python:
+                functions.measure(session, entry, rows, write.measured)

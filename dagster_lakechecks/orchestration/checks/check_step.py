@@ -16,6 +16,7 @@ from dagster_lakechecks.model.result import CheckResult, Report
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.backlog import BACKLOG_KEY, backlog
 from dagster_lakechecks.orchestration.checks.evaluations import (
+    COMMITS_KEY,
     RESULTS_KEY,
     SNAPSHOT_KEY,
     decode_results,
@@ -125,16 +126,24 @@ class _Step:
     def _verdict(self, record: dg.EventLogRecord) -> Report | None:
         """What the gate found. None for a materialization that did not pass through it."""
         metadata = record.asset_materialization.metadata if record.asset_materialization else {}
+        verdict = None
         if (encoded := plain(metadata, RESULTS_KEY)) is not None:
-            return Report(tuple(decode_results(encoded)), plain(metadata, SNAPSHOT_KEY))
-        # The asset wrote for itself. A stamp does not tell which partition that was.
+            verdict = Report(tuple(decode_results(encoded)), plain(metadata, SNAPSHOT_KEY))
+            if COMMITS_KEY not in metadata:
+                return verdict
+        # The asset wrote for itself, and may have gone round the gate too.
         run = self.context.instance.get_run_record_by_id(self.context.run.run_id)
-        if self.table.partitions_def or not (run and run.start_time and self._gate):
+        if not (run and (start := run.start_time) and self._gate):
             return None
-        database = self._gate.database
-        with database.translating_errors(f"read the history of {self.table.name}"):
-            last = Chain.at(database, database.metadata.latest()).last_change(self.table.name)
-        if last is None or last.stamp is None or last.time.timestamp() < run.start_time:
+        database, name = self._gate.database, self.table.name
+        with database.translating_errors(f"read the history of {name}"):
+            chain = Chain.at(database, database.metadata.latest())
+            if verdict is not None:
+                went_round = chain.has_ungated_change(name, lambda c: c.time.timestamp() >= start)
+                return None if went_round else verdict
+            # A lake of its own made the stamp, which does not tell what partition that was.
+            last = None if self.table.partitions_def else chain.last_change(name)
+        if last is None or last.stamp is None or last.time.timestamp() < start:
             return None
         # Rows that came earlier, and perhaps round the gate, were not judged with a load.
         judged = all(r.scope == "table" or r.n_fail == r.n_new for r in last.stamp.report)

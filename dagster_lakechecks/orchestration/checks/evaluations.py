@@ -18,6 +18,8 @@ from dagster_lakechecks.sql.quoting import literal
 SNAPSHOT_KEY = "snapshot_id"
 RESULTS_KEY = "lakechecks/results"
 """In a materialization's metadata: the gate's results, which the step of the checks then shows."""
+COMMITS_KEY = "gated_commits"
+"""There too: how many commits the asset's body has made."""
 
 _BLANK = to_json(CheckResult("", "passed"))
 

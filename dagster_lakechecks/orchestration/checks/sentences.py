@@ -109,6 +109,8 @@ def _finding(result: CheckResult, occasion: Occasion) -> str:
     if result.n_new is None:
         return f"{failing} in the table with {load}"
     own = counted(result.n_new + result.n_quarantined, "failing row")
+    if result.sql is None:  # a function sees no older row
+        return f"{own} from {load}"
     if occasion.load is None:
         return f"{own} in {partition}, and {result.n_older:,} in the rest of the table"
     return f"{own} from {load}, and {counted(result.n_older or 0, 'older one')} in the table"

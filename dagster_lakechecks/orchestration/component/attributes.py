@@ -46,6 +46,7 @@ class TableModel(dg.Model):
 
     key: str | None = pydantic.Field(default=None, description="Its asset key, as shop/orders.")
     description: str | None = None
+    sealed: bool = pydantic.Field(default=False, description="Refuse writes round the gate.")
     rules: list[Annotated[dict[str, Any], pydantic.WithJsonSchema(json_schema())]] = []  # noqa: RUF012
 
 
@@ -89,6 +90,7 @@ class Listed:
     description: str | None
     rules: tuple[Rule, ...]
     place: dg.ResolutionContext
+    sealed: bool
 
 
 def resolve_lake(context: dg.ResolutionContext, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -124,7 +126,7 @@ def resolve_tables(
             if name in tables:
                 raise ConfigError(f"The table {name} is listed twice. Join the two.")
         key = dg.AssetKey(model.key.split("/")) if model.key else None
-        tables[name] = Listed(name, key, model.description, tuple(declared), place)
+        tables[name] = Listed(name, key, model.description, tuple(declared), place, model.sealed)
     return tables
 
 

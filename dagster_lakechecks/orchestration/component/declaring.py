@@ -10,9 +10,11 @@ import pydantic
 from dagster_lakechecks.gate.steps import rule_changes
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions, as_rules
+from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.orchestration.resource import LakeResource, opened
 from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.rulebook.records import RULES_TABLE
+from dagster_lakechecks.rules.kinds._kind import KINDS
 
 
 class DeclaringResource(LakeResource):
@@ -23,7 +25,8 @@ class DeclaringResource(LakeResource):
     def _standing(self) -> list[Declaration]:
         listed = json.loads(self.declared)
         return [
-            Declaration(TableName.parse(t), as_rules(rules), origin) for t, rules, origin in listed
+            Declaration(TableName.parse(table), as_rules(rules), origin, sealed=any(sealed))
+            for table, rules, origin, *sealed in listed  # a saved run config may lack the last
         ]
 
 
@@ -31,7 +34,15 @@ def resource_class(declarations: Sequence[Declaration]) -> type[DeclaringResourc
     """The rules are the class's default, since run config resets each option that it leaves out."""
     # As text, since Dagster's config would read a rule's `{"env": …}` as a variable.
     text = json.dumps(
-        [[d.table.to_json(), [rule.to_json() for rule in d.rules], d.origin] for d in declarations]
+        [
+            [
+                d.table.to_json(),
+                [r.to_json() for r in d.rules if _is_storable(r)],
+                d.origin,
+                d.sealed,
+            ]
+            for d in declarations
+        ]
     )
     declared = pydantic.Field(default=text, description="The tables' rules, as JSON.")
     return pydantic.create_model(
@@ -63,3 +74,8 @@ def build_storing_job(
         step()
 
     return job
+
+
+def _is_storable(rule: Rule) -> bool:
+    """One in Python is in its asset's own definition, which each load reads anyway."""
+    return KINDS[rule.kind].is_storable

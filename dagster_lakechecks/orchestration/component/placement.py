@@ -132,4 +132,5 @@ class Placement:
         added = lake_table(checks=listed.rules if listed else ())[TABLE_KEY]["checks"]
         checks = [*own.get("checks", ()), *(r for r in added if r not in own.get("checks", ()))]
         options = {**own, "table": name.name, "checks": checks}
+        options |= {"sealed": True} if listed and listed.sealed else {}
         return spec.merge_attributes(metadata={TABLE_KEY: options, "schema": name.schema})

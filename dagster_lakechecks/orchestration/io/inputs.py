@@ -1,7 +1,5 @@
 """The rows of a table in the form that an input's annotation asks for, with no value changed."""
 
-import types
-import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
@@ -10,7 +8,8 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from dagster_lakechecks.model.errors import ConfigError, InvalidData
+from dagster_lakechecks.catalog.data_frames import as_pandas, as_polars, class_named
+from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.sql.quoting import identifier
 
@@ -28,11 +27,7 @@ class InputQuery:
 
 
 def reader_for(annotation: Any, table: TableName) -> Callable[[InputQuery], object]:
-    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
-        options = [option for option in typing.get_args(annotation) if option is not type(None)]
-        annotation = options[0] if len(options) == 1 else annotation
-    library = getattr(annotation, "__module__", "").partition(".")[0].lstrip("_")
-    if reader := READERS.get((library, getattr(annotation, "__name__", ""))):
+    if reader := READERS.get(class_named(annotation)):
         return reader
     raise ConfigError(
         f"{table} can't be loaded as {annotation}. Annotate the input as pyarrow.Table, "
@@ -62,52 +57,12 @@ def _stream(query: InputQuery) -> pa.RecordBatchReader:
 
 
 def _pandas(query: InputQuery) -> object:
-    """As DuckDB converts, which is what dagster-duckdb gives, but where that rounds a value."""
-    pandas = import_module("pandas")
     with query.connect() as connection:
-        relation = connection.sql(query.select)
-        rows = _with_durations(relation.to_arrow_table())
-        exact = {field.name for field in rows.schema if _pandas_would_round(field.type)}
-        casts = [
-            f"{'NULL' if name in exact else identifier(name)}::{type_} AS {identifier(name)}"
-            for name, type_ in zip(relation.columns, relation.types, strict=True)
-        ]
-        frame = connection.from_arrow(rows).project(", ".join(casts)).df()
-    for name in exact:
-        frame[name] = pandas.Series(rows[name].to_pylist(), dtype=object)
-    return frame
-
-
-def _pandas_would_round(type_: pa.DataType) -> bool:
-    return bool(pa.types.is_decimal(type_) or pa.types.is_interval(type_)) or any(
-        _pandas_would_round(type_.field(i).type) for i in range(type_.num_fields)
-    )
-
-
-def _with_durations(rows: pa.Table) -> pa.Table:
-    """Intervals as durations, unless they count months, which have no one length."""
-    for index, field in enumerate(rows.schema):
-        if pa.types.is_interval(field.type):
-            spans = rows[index].to_pylist()
-            if not any(span and span.months for span in spans):
-                micros = [s and s.days * 86_400_000_000 + s.nanoseconds // 1000 for s in spans]
-                rows = rows.set_column(index, field.name, pa.array(micros, pa.duration("us")))
-    return rows
-
-
-def _as_polars(rows: pa.Table, table: TableName) -> Any:
-    rows = _with_durations(rows)
-    for field in rows.schema:
-        if "interval" in str(field.type).replace(field.name, ""):
-            raise InvalidData(
-                f"Polars has no type for the intervals in column {field.name!r} of {table}. Load "
-                "it as a pyarrow.Table, or leave it out with the input's `columns`."
-            )
-    return import_module("polars").from_arrow(rows)
+        return as_pandas(connection, query.select)
 
 
 def _polars(query: InputQuery) -> object:
-    return _as_polars(_arrow(query), query.table)
+    return as_polars(_arrow(query), query.table)
 
 
 def _lazy_polars(query: InputQuery) -> object:
@@ -121,12 +76,12 @@ def _lazy_polars(query: InputQuery) -> object:
         with query.connect() as connection:
             connection.execute(f"SELECT {listed} FROM ({query.select}){limit}")
             for batch in connection.to_arrow_reader(_ROWS_PER_BATCH):
-                frame = _as_polars(pa.Table.from_batches([batch]), query.table)
+                frame = as_polars(pa.Table.from_batches([batch]), query.table)
                 yield frame if predicate is None else frame.filter(predicate)
 
     with query.connect() as connection:
         empty = connection.execute(f"FROM ({query.select}) LIMIT 0").to_arrow_table()
-    schema = _as_polars(empty, query.table).schema
+    schema = as_polars(empty, query.table).schema
     return import_module("polars.io.plugins").register_io_source(scan, schema=schema)
 
 

@@ -1,7 +1,7 @@
 """Sending the outputs of a step through the gate, and telling Dagster what came of it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,21 +10,23 @@ import dagster as dg
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.steps.write import Write
 from dagster_lakechecks.model.errors import ChecksFailed
+from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.options import CommitOptions, WriteOptions
-from dagster_lakechecks.model.result import Commit
+from dagster_lakechecks.model.result import CheckResult, Commit, Report
 from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.orchestration import dagster_internals, partitions
 from dagster_lakechecks.orchestration.checks import evaluations
 from dagster_lakechecks.orchestration.checks.naming import require_same_table
 from dagster_lakechecks.orchestration.io import slices, summaries
 from dagster_lakechecks.orchestration.io.rollbacks import failure
-from dagster_lakechecks.orchestration.tables import WRITE_OPTIONS, Output
+from dagster_lakechecks.orchestration.tables import WRITE_OPTIONS, Output, plain
 from dagster_lakechecks.sql.quoting import qualified
 from dagster_lakechecks.writing.frames import is_instance
 
 log = logging.getLogger(__name__)
 
 _MOST_KEYS_IN_A_STAMP = 1000
+_COUNTS = ("rows_written", "rows_removed", "rows_quarantined")
 
 
 def load(gate: Gate, outputs: Sequence[Output]) -> tuple[Commit, list[dict[str, Any]]]:
@@ -39,40 +41,86 @@ def load(gate: Gate, outputs: Sequence[Output]) -> tuple[Commit, list[dict[str, 
             require_same_table(dagster_internals.check_specs(step, table.key), table.name)
     writes = [_write(gate, output, run) for output in outputs]
     try:
-        commit = gate.load(writes, _commit_options(outputs, run))
+        commit = gate.load(writes, commit_options(outputs, run))
     except ChecksFailed as error:
         if step is None:
             raise
         raise failure(gate, step, outputs, error.report, error) from None
     if commit.dry_run and step is not None:
         raise failure(gate, step, outputs, commit.report, None)
+    return commit, announce(gate, step, outputs, commit)
+
+
+def announce(
+    gate: Gate, step: dg.OpExecutionContext | None, outputs: Sequence[Output], commit: Commit
+) -> list[dict[str, Any]]:
+    """Tell the log and the alerts of a commit, and give each output's metadata."""
     summary = summaries.of_commit(gate, outputs, commit)
     if commit.report.failures and step is not None:
         alert = {summaries.ALERT_KEY: summary}
         dagster_internals.log_metadata(step, "A load landed, and did not pass every check.", alert)
     if commit.report.failures or any(write.already_loaded for write in commit.writes):
         log.warning("%s", summary)
-    return commit, [_metadata(gate, output, commit, summary) for output in outputs]
+    return [_metadata(gate, output, commit, summary) for output in outputs]
+
+
+def add_to_materialization(
+    step: dg.OpExecutionContext, key: dg.AssetKey, metadata: Mapping[str, Any]
+) -> None:
+    """For a commit of an asset's body, which may make several. No later one hides a failure."""
+    earlier = dagster_internals.asset_metadata(step, key)
+    results = {fold(r.name): r for r in _results(earlier)}
+    for result in _results(metadata):
+        before = results.get(fold(result.name))
+        is_mended = result.scope == "table" or (result.sql and not result.n_fail)
+        if before is None or before.ok or not result.ok or (is_mended and not before.n_quarantined):
+            results[fold(result.name)] = result
+    merged = {**metadata, **_verdict(Report(tuple(results.values())))}
+    for name in (*_COUNTS, summaries.SUMMARY_KEY):
+        if name in earlier and name in merged:
+            joint = "\n" if name == summaries.SUMMARY_KEY else 0
+            merged[name] = plain(earlier, name) + joint + merged[name]
+    merged[evaluations.COMMITS_KEY] = (plain(earlier, evaluations.COMMITS_KEY) or 0) + 1
+    kept = {name: value for name, value in merged.items() if value is not None or name in earlier}
+    dagster_internals.add_asset_metadata(step, key, kept)
+
+
+def join_the_bodys(
+    step: dg.OpExecutionContext, key: dg.AssetKey, metadata: Mapping[str, Any]
+) -> None:
+    """What an asset's body has added would otherwise win over its output's metadata."""
+    if evaluations.COMMITS_KEY in dagster_internals.asset_metadata(step, key):
+        add_to_materialization(step, key, metadata)
+
+
+def _results(metadata: Mapping[str, Any]) -> list[CheckResult]:
+    return evaluations.decode_results(plain(metadata, evaluations.RESULTS_KEY) or ())
+
+
+def _verdict(report: Report) -> dict[str, Any]:
+    return {
+        "checks_failed": ", ".join(result.name for result in report.failures) or None,
+        "outcome": report.status,
+        evaluations.RESULTS_KEY: dg.MetadataValue.json(evaluations.encode_results(report)),
+    }
 
 
 def _metadata(gate: Gate, output: Output, commit: Commit, summary: str) -> dict[str, Any]:
     table = replace(output.table, options=output.options)
-    write = next(write for write in commit.writes if write.table == table.name)
+    writes = [write for write in commit.writes if write.table == table.name]
     metadata = {
         summaries.SUMMARY_KEY: summary,
-        "rows_written": write.rows,
-        "rows_removed": write.rows_removed or None,
-        "rows_quarantined": write.rows_quarantined or None,
-        "schema_changes": "; ".join(write.schema_changes) or None,
-        "already_loaded": write.already_loaded or None,
-        "mode": write.mode,
+        "rows_written": sum(write.rows for write in writes) if writes else None,
+        "rows_removed": sum(write.rows_removed for write in writes) or None,
+        "rows_quarantined": sum(write.rows_quarantined for write in writes) or None,
+        "schema_changes": "; ".join(c for write in writes for c in write.schema_changes) or None,
+        "already_loaded": any(write.already_loaded for write in writes) or None,
+        "mode": writes[-1].mode if writes else None,
         evaluations.SNAPSHOT_KEY: commit.snapshot_id,
         slices.TIME_KEY: slices.time_of(gate.database, commit.snapshot_id),
         **slices.table_metadata(gate.database, table, output.partition_keys, commit.snapshot_id),
-        "checks_failed": ", ".join(result.name for result in commit.report.failures) or None,
-        "outcome": commit.report.status,
-        "load_id": write.load_id,
-        evaluations.RESULTS_KEY: dg.MetadataValue.json(evaluations.encode_results(commit.report)),
+        "load_id": writes[-1].load_id if writes else None,
+        **_verdict(commit.report),
     }
     return {name: value for name, value in metadata.items() if value is not None}
 
@@ -80,7 +128,7 @@ def _metadata(gate: Gate, output: Output, commit: Commit, summary: str) -> dict[
 def _write(gate: Gate, output: Output, run: dg.DagsterRun | None) -> Write:
     table, declaration = output.table.name, output.table.declaration
     options = {
-        "business_date": partitions.business_date(output.partition),
+        "business_date": partitions.first_day(output.table.partitions_def, output.partition_keys),
         **{name: value for name, value in output.options.items() if name in WRITE_OPTIONS},
         "partition": output.partition,
         "checks": declaration.rules,
@@ -103,7 +151,7 @@ def _is_blank(source: Any) -> bool:
     return any(is_instance(source, *kind) for kind in kinds) and source.shape == (0, 0)
 
 
-def _commit_options(outputs: Sequence[Output], run: dg.DagsterRun | None) -> CommitOptions:
+def commit_options(outputs: Sequence[Output], run: dg.DagsterRun | None) -> CommitOptions:
     def joined(texts: Sequence[str | None]) -> str:
         return "; ".join(dict.fromkeys(filter(None, texts)))
 
@@ -119,6 +167,7 @@ def _commit_options(outputs: Sequence[Output], run: dg.DagsterRun | None) -> Com
         message=joined([options.get("message") for options in each]) or None,
         metadata={n: joined([options["metadata"].get(n) for options in each]) for n in names},
         dry_run=any(options.get("dry_run") for options in each),
+        seals={output.table.name: True for output in outputs if output.table.declaration.sealed},
         dagster={"run_id": run.run_id, "assets": assets} if run else None,
     )
 

@@ -79,6 +79,7 @@ class LakeIOManager(dg.ConfigurableIOManager):
             commit, (metadata,) = loads.load(gate, [output])
         if step and table.key:
             dagster_internals.set_data_version(step, table.key, str(commit.snapshot_id))
+            loads.join_the_bodys(step, table.key, metadata)
         # The asset may give Dagster's standard entries and a summary. The rest is the gate's word.
         given = context.output_metadata
         own = {name for name in given if name.startswith("dagster/") or name == SUMMARY_KEY}

@@ -8,6 +8,7 @@ import dagster as dg
 
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.io import loads
 from dagster_lakechecks.orchestration.tables import (
     AssetTable,
@@ -46,6 +47,9 @@ def write(
     if not outputs:
         return []
     commit, described = loads.load(gate, list(outputs.values()))
+    if step := dagster_internals.current_step():
+        for key, metadata in zip(outputs, described, strict=True):
+            loads.join_the_bodys(step, key, metadata)
     return [
         dg.MaterializeResult(
             asset_key=key,

@@ -50,7 +50,7 @@ def failure(
             f"Its checks: {report}"
         )
         return dg.Failure(description, {"outcome": "dry run"}, allow_retries=False)
-    summary = of_rejection(outputs, report, rejection.refusals)
+    summary = of_rejection(outputs, rejection)
     dagster_internals.log_metadata(step, "A load was rejected.", {ALERT_KEY: summary})
     stopping = [result for result in report.failures if result.rejects]
     older = [result for result in stopping if result.n_new == 0]
@@ -134,7 +134,7 @@ def _in_the_lake(
     """
     names = [r.name for r in results if r.status == "passed" or r.n_fail]
     try:
-        if not names or not gate.has_table(table.name):
+        if not names or not gate.namespace().lookup(table.name):
             return Report()
         return table.run_checks(gate, names, key, unless_clean_at=snapshot)
     except LakeChecksError:  # the rejection itself must still be reported

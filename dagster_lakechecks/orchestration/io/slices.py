@@ -66,6 +66,7 @@ def table_metadata(
         "dagster/table_name": f"{database.alias}.{name.schema}.{name.name}",
         "dagster/storage_kind": "ducklake",
     }
+    keys = keys if table.partition_expr else None  # SQL needs none to write a partition
     if rows := table_at(database, name, table.slice(keys), snapshot):
         quoted = f"{identifier(name.schema)}.{identifier(name.name)}"
         metadata["Query"] = f"SELECT * FROM {quoted}{rows.where}"

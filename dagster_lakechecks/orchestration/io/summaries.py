@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.steps import load_ids, quarantine
+from dagster_lakechecks.model.errors import ChecksFailed
 from dagster_lakechecks.model.result import CheckResult, Commit, Report, TableWrite, counted
 from dagster_lakechecks.orchestration.checks.sentences import partition_range
 from dagster_lakechecks.orchestration.tables import Output
@@ -19,26 +20,29 @@ _LONGEST_LINE = 400
 def of_commit(gate: Gate, outputs: Sequence[Output], commit: Commit) -> str:
     report, writes = commit.report, [w for w in commit.writes if not w.already_loaded]
     repeated = [_repeat(gate, outputs, write) for write in commit.writes if write.already_loaded]
-    if not writes:
+    if repeated and not writes:
         return "\n".join(repeated)
     how = "Landed"
     if any(write.rows_quarantined for write in writes):
         how = "Landed in part"
     elif report.failures:
         how = "Landed with warnings" if report.status == "warned" else "Landed, but flagged"
-    headline = f"{how}: {'; '.join(map(_written, writes))}{_partitions(outputs)}."
+    headline = (
+        f"{how}: {'; '.join(map(_written, writes)) or 'a new definition'}{_partitions(outputs)}."
+    )
     return "\n".join([f"{headline} {_tally(report)}", *_failures(report), *repeated])
 
 
-def of_rejection(outputs: Sequence[Output], report: Report, refusals: Sequence[str]) -> str:
-    tables = ", ".join(str(output.table.name) for output in outputs)
+def of_rejection(outputs: Sequence[Output], rejection: ChecksFailed) -> str:
+    report, refusals = rejection.report, rejection.refusals
+    tables = ", ".join(rejection.tables) or "the lake"
     headline = f"Rejected: nothing landed in {tables}{_partitions(outputs)}. {_tally(report)}"
     return "\n".join([headline, *(f"- {refusal}" for refusal in refusals), *_failures(report)])
 
 
 def _repeat(gate: Gate, outputs: Sequence[Output], write: TableWrite) -> str:
     """A load id may be a digest, so the two loads are named by their messages."""
-    message = next(o.options.get("message") for o in outputs if o.table.name == write.table)
+    message = next((o.options.get("message") for o in outputs if o.table.name == write.table), None)
     with gate.database.translating_errors(f"find the earlier load of {write.table}"):
         first = load_ids.landing(gate.database, write.table, str(write.load_id))
     earlier = "in a commit that has since expired"

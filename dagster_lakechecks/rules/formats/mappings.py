@@ -10,7 +10,7 @@ from dagster_lakechecks.model.policy import Action, Severity
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._kind import Options, constructors
+from dagster_lakechecks.rules.kinds._kind import KINDS, Options, constructors
 
 SWITCHES = ("inclusive", "guard_parent")
 _TIMES = ("at", "max_age")
@@ -26,7 +26,9 @@ def from_mapping(mapping: object) -> Rule:
         )
     arguments = dict(mapping)
     kind = arguments.pop("rule")
-    known = constructors()
+    known = _in_files()
+    if isinstance(kind, str) and kind in constructors().keys() - known:
+        raise InvalidRule(f"A {kind} rule holds code, so no file can. Declare it in Python.")
     if not isinstance(kind, str) or kind not in known:
         hint = did_you_mean(str(kind), known) or f" Use one of {', '.join(known)}."
         raise InvalidRule(f"There is no rule {kind!r}.{hint}")
@@ -39,7 +41,7 @@ def from_mapping(mapping: object) -> Rule:
 def json_schema() -> dict[str, Any]:
     """Of one rule, for `dg check yaml` and editors."""
     kinds = []
-    for kind, function in constructors().items():
+    for kind, function in _in_files().items():
         names, required = _arguments(function)
         arguments = {
             "properties": {name: {} for name in ("rule", *names)},
@@ -48,9 +50,13 @@ def json_schema() -> dict[str, Any]:
         }
         chosen = {"properties": {"rule": {"const": kind}}, "required": ["rule"]}
         kinds.append({"if": chosen, "then": arguments})
-    choices = {"rule": constructors(), "severity": get_args(Severity), "action": get_args(Action)}
+    choices = {"rule": _in_files(), "severity": get_args(Severity), "action": get_args(Action)}
     common = {name: {"enum": list(listed)} for name, listed in choices.items()}
     return {"type": "object", "properties": common, "required": ["rule"], "allOf": kinds}
+
+
+def _in_files() -> dict[str, Callable[..., Rule]]:
+    return {name: made_by for name, made_by in constructors().items() if KINDS[name].is_storable}
 
 
 def _arguments(function: Callable[..., Rule]) -> tuple[list[str], list[str]]:

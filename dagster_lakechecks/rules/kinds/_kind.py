@@ -9,6 +9,7 @@ from datetime import date
 from typing import Any, ClassVar, TypedDict
 
 import duckdb
+import pyarrow as pa
 
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
@@ -59,6 +60,8 @@ class Kind:
     names_real_columns = False
     """A name such as `filename` must not mean DuckLake's own column."""
     is_about_loads = False
+    is_storable = True
+    """The lake, and a YAML file, can hold it."""
 
     def __init_subclass__(
         cls, made_by: Callable[..., Rule] | None = None, dimension: Dimension = "validity"
@@ -281,8 +284,13 @@ class Evidence:
 class Measurement:
     broken: bool | None
     """None where the rule does not apply."""
-    note: str
+    note: str | None
     value: float | None = None
+    rows: pa.Table | None = None
+    """The failing ones, where it can point at them."""
+    is_error: bool = False
+    quotes_values: bool = False
+    """A user's code wrote the note."""
 
 
 class EvaluatedKind(Kind, ABC):
@@ -306,3 +314,13 @@ class LoadKind(EvaluatedKind):
         if evidence.batch_size is None:
             return Measurement(None, f"It judges the loads of {self.table}, not the table.")
         return self.of_batch(evidence.batch_size, evidence)
+
+
+class FunctionKind(Kind, ABC):
+    """A user's function judges the rows of each load that declares it."""
+
+    takes_where = has_users_sql = is_storable = False
+    can_quarantine = is_about_loads = True
+
+    @abstractmethod
+    def of_rows(self, connection: duckdb.DuckDBPyConnection, select: str) -> Measurement: ...

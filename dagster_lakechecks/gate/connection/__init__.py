@@ -1,0 +1,1 @@
+"""`gated_connection`: a DuckDB connection whose block is one gated transaction."""

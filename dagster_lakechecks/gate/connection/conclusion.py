@@ -1,0 +1,100 @@
+"""The last steps of a gated connection, which make a load of what its statements have left."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+
+from dagster_lakechecks import writing
+from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.catalog.tables import describe
+from dagster_lakechecks.gate.connection.steps import NOT_REPEATED
+from dagster_lakechecks.gate.effects import Step, Summary, Written
+from dagster_lakechecks.gate.steps import quarantine, tracking
+from dagster_lakechecks.gate.steps.write import require_reading_slice
+from dagster_lakechecks.model.errors import CommitConflict
+from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.result import TableWrite
+from dagster_lakechecks.rulebook.editing import declare
+from dagster_lakechecks.writing import pending
+
+
+def require_fresh(read_at: Mapping[str, int]) -> Step:
+    """Rows that were read before the lock, and written under it, would undo a commit in between."""
+
+    def step(session: Session, so_far: Summary) -> list[Written]:
+        for table in so_far.loaded:
+            if (since := read_at.get(fold(table.name), so_far.base)) == so_far.base:
+                continue
+            log = session.database.metadata.changes_back_from(so_far.base)
+            later = [changes for _, changes in islice(log, so_far.base - since)]
+            ids = [so_far.book.table_ids.get(table, -1)]
+            if len(later) < so_far.base - since or any(c.touches(ids, [table]) for c in later):
+                raise CommitConflict(
+                    f"Another writer changed {table} after this block had read it, and before the "
+                    "block's first write took the lock. Nothing was written. Run it again, or "
+                    "start the block with BEGIN, which takes the lock at once."
+                )
+        return []
+
+    return step
+
+
+def require_same_rows() -> Step:
+    """A frame may have changed since a statement read it, and a stream is spent."""
+    first: list[object] = []
+
+    def step(session: Session, so_far: Summary) -> Iterator[Written]:
+        digests = [
+            pending.digest(session, table, so_far.changes[table].removed is None)
+            for table in so_far.by_sql
+        ]
+        first.append(digests)
+        if digests != first[0]:
+            yield Written(so_far.by_sql[0], None, refusal=NOT_REPEATED)
+
+    return step
+
+
+def as_loads(session: Session, so_far: Summary) -> Iterator[Written]:
+    """One write for each table, held to the options that are declared for it."""
+    for table in so_far.by_sql:
+        options, split = so_far.sql_options(table), None
+        if options.partition is not None:
+            require_reading_slice(table, options.partition, so_far.book.namespace)
+        writing.require_as_declared(session, table, options)
+        n_added, n_removed = tracking.count_rows(session, so_far, table)
+        if n_added and (split := _quarantine(session, so_far, table)):
+            yield Written.aside(quarantine.table_for(table))
+        n_aside = split.bad.count if split else 0
+        write = TableWrite(
+            table,
+            "sql",
+            n_added - n_aside,
+            n_removed,
+            n_aside,
+            business_date=str(options.business_date) if options.business_date else None,
+            is_batch=any(w.brings_rows for w in so_far.current if w.table == table),
+        )
+        whole = Written(table, so_far.changes[table], write, options, sums_up=True)
+        if split:
+            refusal = split.refusal(table, options.max_quarantine)
+            whole = replace(whole, set_aside=split.by_check, refusal=refusal)
+        yield whole
+
+
+def _quarantine(session: Session, so_far: Summary, table: TableName) -> quarantine.Split | None:
+    """Only inserted rows. To take out one that was updated would lose its earlier values."""
+    declared = declare(so_far.book, so_far.declarations).concerning({table})
+    if not (entries := quarantine.rules_for(so_far, table, so_far.sql_options(table), declared)):
+        return None
+    columns = describe(session, name := session.table(table))
+    if (inserted := pending.inserted(columns)) is None:
+        return None
+    rows, n_rows = session.keep(f"FROM {name} WHERE {inserted}", "inserted")
+    prepared = writing.Prepared(table, columns, rows, n_rows, inserted, False, ())
+    split = quarantine.set_aside(session, so_far, prepared, entries, {})
+    if split:
+        writing.apply(
+            session, writing.narrow(session, prepared, split.good.relation, split.good.count)
+        )
+    return split
