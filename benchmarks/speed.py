@@ -116,9 +116,8 @@ def script() -> None:
             report = lake.write("lineitem", batch, partition={"l_batch": number}).report
         else:
             with lake.gated_connection() as connection:
-                connection.execute(
-                    f"DELETE FROM lineitem WHERE l_batch = {number}; INSERT INTO lineitem FROM batch"
-                )
+                connection.execute("DELETE FROM lineitem WHERE l_batch = ?", [number])
+                connection.execute("INSERT INTO lineitem FROM batch")
             report = connection.outcome.report
         (theirs if number % 2 else ours).append(time.perf_counter() - started)
         assert [(result.n_fail, result.method) for result in report] == [(0, "incremental")] * 20

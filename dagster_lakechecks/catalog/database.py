@@ -7,7 +7,7 @@ import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -267,6 +267,11 @@ class Session:
         self.database = database
         self.connection = connection
         self.alias = database.alias
+        self.scratch = ExitStack()
+        """For what must last until `rollback`, which ends each passage, committed or not."""
+        self._set_up()
+
+    def _set_up(self) -> None:
         self.use_own_settings()
 
     def use_own_settings(self) -> None:
@@ -286,6 +291,7 @@ class Session:
         self.connection.interrupt()  # see _stopped_on_error
         with suppress(duckdb.Error):  # a failed COMMIT leaves no transaction
             self.connection.execute("ROLLBACK")
+        self.scratch.close()
 
     @contextmanager
     def users_names(self) -> Iterator[None]:

@@ -13,13 +13,14 @@ _BLOCK_BITS = 12
 
 
 def copy_removed(session: Session, table: TableName, base: int, n_removed: int) -> str | None:
-    """A temporary table of them. None unless exactly as many are found as the table has lost."""
+    """The name of a copy of them. None unless exactly as many are found as the table has lost."""
     now, ids = session.table(table), unique_name("kept")
     columns = {fold(column.name) for column in describe(session, now)}
     if "rowid" in columns:
         return None
     then, kept = f"{now} AT (VERSION => {base:d})", "snapshot_id IS NOT NULL"
-    with session.database.session() as aside, scratch_database(session.database, "gone") as copy:
+    copy = session.scratch.enter_context(scratch_database(session.database, "removed"))
+    with session.database.session() as aside:
         # Counting by file and then by block reads no column, and spares most of the table.
         where = "true"
         for part in ["filename"] * ("filename" not in columns) + [f"rowid >> {_BLOCK_BITS}"]:
@@ -38,4 +39,4 @@ def copy_removed(session: Session, table: TableName, base: int, n_removed: int) 
             f"CREATE TABLE {copy} AS SELECT * FROM {then} "
             f"WHERE {where} AND rowid NOT IN (SELECT id FROM {ids})"
         )
-        return session.keep(f"FROM {copy}", "removed")[0] if n_found == n_removed else None
+    return copy if n_found == n_removed else None

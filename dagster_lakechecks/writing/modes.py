@@ -63,14 +63,12 @@ def require_as_declared(session: Session, table: TableName, options: WriteOption
     """Hold the rows that SQL has written to a contract, to `not_null` and to their partition."""
     if options.contract is None and options.partition is None and not options.not_null:
         return
-    columns = describe(session, name := session.table(table))
-    is_told = pending.are_told(columns)
-    rows = f"(FROM {name} WHERE {pending.PENDING})" if is_told else name
+    columns, rows = describe(session, session.table(table)), pending.new_rows(session, table)
     options = replace(options, mode="append", key=(), on_schema_change="add")
     load = Intake(session, table, columns, Batch(rows, columns, 0), options)
     required = tuple(ddl.required_columns(load, plan_schema(load)))
     _refuse_nulls(session, Prepared(table, columns, rows, 0, None, False, (), (), required), rows)
-    if is_told:
+    if pending.are_told(columns):
         _slice(load, columns, rows)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from dagster_lakechecks.catalog.database import Row, Session
+from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
@@ -65,10 +65,7 @@ def inserted(columns: Sequence[Column]) -> str | None:
     return f"{PENDING} AND rowid >= {_FIRST_PENDING_ROW_ID}" if is_told else None
 
 
-def digest(session: Session, table: TableName, may_have_lost_rows: bool) -> list[Row]:
-    """It differs between two transactions that did not leave a table with the same rows."""
+def new_rows(session: Session, table: TableName) -> str:
+    """For a FROM clause: the pending rows, or all where those can't be told."""
     name = session.table(table)
-    new = PENDING if are_told(describe(session, name)) else "true"
-    sums = [f"SELECT count(*), sum(hash(*COLUMNS(*))) FROM {name} WHERE {new}"]
-    sums += [f"SELECT count(*), sum(hash(rowid)) FROM {name} WHERE NOT {new}"] * may_have_lost_rows
-    return [row for query in sums for row in session.execute(query)]
+    return f"(FROM {name} WHERE {PENDING})" if are_told(describe(session, name)) else name

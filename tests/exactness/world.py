@@ -8,7 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from dagster_lakechecks import ChecksFailed, Query, rules
-from tests.exactness.model import Model, as_stored, bag
+from tests.exactness.model import Model, as_stored, bag, comparable
 from tests.plain import plain_client
 from tests.support import stamp
 
@@ -75,6 +75,11 @@ class World:
                 con.execute("CREATE OR REPLACE TEMP TABLE batch AS FROM frame")
                 for statement in _as_script(table, frame.column_names, **options):
                     con.execute(*statement)
+                if key := options.get("key"):  # MERGE updates each row that has the key
+                    held = bag(row.get(key) for row in self.model.rows[table])
+                    rows = [
+                        r for r in rows for _ in range(held[comparable(as_stored(r[key]))] or 1)
+                    ]
                 self.model.write(table, rows, **options)
             for table, column, value in deletes:
                 sql = f"DELETE FROM {table} WHERE {column} = {_marker(column)}"

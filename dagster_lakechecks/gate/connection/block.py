@@ -111,9 +111,8 @@ class Block:
             with self._gate.database.translating_errors("read the lake"):
                 return Commit(self._gate.database.metadata.latest(), Report(), changed=False)
         passage.run(self._clear, "finish the transaction")
-        guards = [conclusion.require_same_rows()] if self._leans_on_python else []
         read_at = {name: self._named[name] for name in self._read}
-        return passage.finish(conclusion.require_fresh(read_at), *guards, conclusion.as_loads)
+        return passage.finish(*conclusion.last_steps(read_at, self._leans_on_python))
 
     def close(self) -> None:
         self.is_open = False

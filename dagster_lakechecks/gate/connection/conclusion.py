@@ -1,6 +1,6 @@
 """The last steps of a gated connection, which make a load of what its statements have left."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -18,7 +18,17 @@ from dagster_lakechecks.rulebook.editing import declare
 from dagster_lakechecks.writing import pending
 
 
-def require_fresh(read_at: Mapping[str, int]) -> Step:
+def last_steps(read_at: Mapping[str, int], may_differ: bool) -> list[Step]:
+    """`may_differ`: a second run reads a frame that may have changed, or a stream that is spent."""
+    if not may_differ:
+        return [_require_fresh(read_at), _as_loads]
+    return [
+        *(_require_fresh(read_at), _require_same(_added), _as_loads),
+        *(tracking.find_rows, _require_same(_removed)),
+    ]
+
+
+def _require_fresh(read_at: Mapping[str, int]) -> Step:
     """Rows that were read before the lock, and written under it, would undo a commit in between."""
 
     def step(session: Session, so_far: Summary) -> list[Written]:
@@ -39,23 +49,33 @@ def require_fresh(read_at: Mapping[str, int]) -> Step:
     return step
 
 
-def require_same_rows() -> Step:
-    """A frame may have changed since a statement read it, and a stream is spent."""
-    first: list[object] = []
+def _require_same(rows_of: Callable[[Session, Summary, TableName], str]) -> Step:
+    runs: list[object] = []
 
     def step(session: Session, so_far: Summary) -> Iterator[Written]:
-        digests = [
-            pending.digest(session, table, so_far.changes[table].removed is None)
-            for table in so_far.by_sql
-        ]
-        first.append(digests)
-        if digests != first[0]:
+        relations = (rows_of(session, so_far, table) for table in so_far.by_sql)
+        digest = "SELECT count(*), sum(hash(*COLUMNS(*))) FROM "
+        runs.append([session.execute(digest + rows) for rows in relations])
+        if runs[-1] != runs[0]:
             yield Written(so_far.by_sql[0], None, refusal=NOT_REPEATED)
 
     return step
 
 
-def as_loads(session: Session, so_far: Summary) -> Iterator[Written]:
+def _added(session: Session, _: Summary, table: TableName) -> str:
+    return pending.new_rows(session, table)
+
+
+def _removed(session: Session, so_far: Summary, table: TableName) -> str:
+    """Where they were not sought, the ids of those that are left tell as much."""
+    if removed := so_far.changes[table].removed:
+        return removed.relation
+    name = session.table(table)
+    is_told = pending.are_told(describe(session, name))
+    return f"(SELECT rowid FROM {name} WHERE {f'NOT {pending.PENDING}' if is_told else 'false'})"
+
+
+def _as_loads(session: Session, so_far: Summary) -> Iterator[Written]:
     """One write for each table, held to the options that are declared for it."""
     for table in so_far.by_sql:
         options, split = so_far.sql_options(table), None

@@ -14,8 +14,8 @@ from dagster_lakechecks.sql.quoting import identifier, literal
 class UsersSession(Session):
     """It keeps the user's settings and temporary objects until `clear`."""
 
-    def __init__(self, database: Database, connection: duckdb.DuckDBPyConnection) -> None:
-        self.database, self.connection, self.alias = database, connection, database.alias
+    def _set_up(self) -> None:
+        pass
 
     def begin(self) -> int:
         self.connection.execute("BEGIN")
