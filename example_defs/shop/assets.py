@@ -1,4 +1,4 @@
-"""Customers, their daily orders, and the revenue."""
+"""Customers, their daily orders, the revenue and the takings."""
 
 import random
 from datetime import date
@@ -7,9 +7,10 @@ from pathlib import Path
 
 import dagster as dg
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from dagster_lakechecks import Query, lake_table, rules
+from dagster_lakechecks import LakeResource, Query, lake_table, rules
 
 DATA = Path(__file__).parent / "data"
 # The key's prefix is the table's schema.
@@ -102,3 +103,37 @@ def revenue() -> Query:
         FROM shop.orders JOIN shop.customers USING (customer_id)
         GROUP BY ALL
     """)
+
+
+def unusual_days(rows: pa.Table) -> pa.Table:
+    """No day takes more than 10,000."""
+    return rows.filter(pc.field("total") > 10_000)
+
+
+@dg.asset(
+    **SHOP,
+    deps=[orders],
+    partitions_def=orders.partitions_def,
+    backfill_policy=dg.BackfillPolicy.single_run(),
+    metadata=lake_table(
+        partition_expr="day",
+        message="Sum up a day's takings",
+        checks=[
+            rules.unique("day", name="day_unique"),
+            rules.python("takings_usual", unusual_days, severity="warn"),
+        ],
+    ),
+)
+def takings(context: dg.AssetExecutionContext, lake: LakeResource) -> None:
+    """What each day brought in, by a plain SQL script. The block is one gated commit."""
+    days = [context.partition_keys]
+    with lake.gated_connection() as connection:
+        connection.execute(
+            "CREATE TABLE IF NOT EXISTS shop.takings (day DATE, total DECIMAL(14,2))"
+        )
+        connection.execute("DELETE FROM shop.takings WHERE day IN ?::DATE[]", days)
+        connection.execute(
+            "INSERT INTO shop.takings "
+            "SELECT day, sum(amount) FROM shop.orders WHERE day IN ?::DATE[] GROUP BY day",
+            days,
+        )

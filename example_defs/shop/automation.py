@@ -11,13 +11,13 @@ from dagster_lakechecks import (
     build_commit_sensor,
     build_upkeep_schedule,
 )
-from example_defs.shop.assets import customers, orders, revenue
+from example_defs.shop.assets import customers, orders, revenue, takings
 from example_defs.shop.inbox import inbox_files, load_payments, payments
 
-ASSETS = [customers, orders, payments, revenue]
+ASSETS = [customers, orders, payments, revenue, takings]
 
 daily_orders = dg.define_asset_job(
-    "daily_orders", [customers, orders, revenue], description="Load a day of the shop."
+    "daily_orders", [customers, orders, revenue, takings], description="Load a day of the shop."
 )
 refresh_revenue = dg.define_asset_job(
     "refresh_revenue", [revenue], description="Sum up the revenue after an outside commit."

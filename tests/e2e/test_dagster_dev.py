@@ -107,7 +107,7 @@ def dev(tmp_path_factory, open_page):
 def test_materialize_all_succeeds_on_an_empty_lake(dev, page):
     run = dev.finished("__ASSET_JOB", {})
     assert (run.result.is_success, "multiprocess executor" in run.log) == (True, True)
-    assert len(run.materialized) == 6
+    assert len(run.materialized) == 7
 
     assert dev.check(page, "shop/customers", "customer_unique", "Passed: 0 failing rows") == "green"
     dev.visit(page, "assets/shop/revenue", "Landed: ", "lakechecks/results", "lakechecks/table")

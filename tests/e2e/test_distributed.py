@@ -94,7 +94,9 @@ def test_two_workers_gate_a_shared_lake_and_log_no_secret(execute, lake_options,
     notes = [data.metadata for run in runs for data in run.data("ENGINE_EVENT")]
     assert {note["Celery worker"].value for note in notes if "Celery worker" in note} == WORKERS
 
-    assert list(daily.materialized) == ["shop/customers", "shop/orders", "shop/revenue"]
+    assert sorted(daily.materialized) == [
+        f"shop/{n}" for n in ("customers", "orders", "revenue", "takings")
+    ]
     assert daily.checks["buyer_known"].metadata["n_quarantined"].value == 1
     assert (paid.passed["payer_known"], paid.passed["payment_usual"]) == (True, False)
     assert (rejected.materialized, len(rejected.data("STEP_START"))) == ({}, 1)

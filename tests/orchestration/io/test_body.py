@@ -1,14 +1,16 @@
 """Assets that write for themselves: by SQL, and by `get_lake()`."""
 
+import os
+
 import dagster as dg
 import pytest
 from dagster_duckdb import DuckDBResource
 
-from dagster_lakechecks import ChecksFailed, LakeResource, lake_table, rules
+from dagster_lakechecks import ChecksFailed, LakeResource, build_lake_checks, lake_table, rules
 from dagster_lakechecks.checking.evaluation import Evaluator
-from tests.orchestration.runs import values
+from tests.orchestration.runs import Run, values
 from tests.plain import ask
-from tests.support import stamp, table
+from tests.support import ROOT, stamp, table
 
 MONTHS = dg.MonthlyPartitionsDefinition("2024-01-01", end_date="2024-04-01")
 JANUARY, FEBRUARY = "2024-01-01", "2024-02-01"
@@ -69,6 +71,32 @@ def test_an_unchanged_sql_asset_is_gated_month_by_month(project):
         FEBRUARY,
         "Loader",
     )
+
+
+def job_of_the_environment():
+    lake = LakeResource(path=os.environ["LAKE"], gate_connections=True)
+    assets = [trips(os.environ["X"])]
+    checks, jobs = build_lake_checks(lake, assets), [dg.define_asset_job("job")]
+    defs = dg.Definitions(assets, asset_checks=checks, jobs=jobs, resources={"lake": lake})
+    return defs.resolve_job_def("job")
+
+
+@pytest.mark.e2e
+def test_a_bad_month_is_rejected_and_a_good_one_lands_under_the_multiprocess_executor(
+    project, monkeypatch
+):
+    monkeypatch.setenv("LAKE", str(project.path))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    job, outcomes = dg.reconstructable(job_of_the_environment), []
+    with dg.instance_for_test() as instance:
+        for month, x in ((JANUARY, "-1"), (FEBRUARY, "1")):
+            monkeypatch.setenv("X", x)
+            with dg.execute_job(job, instance, tags={"dagster/partition": month}) as result:
+                run = Run(result, instance.all_logs(result.run_id))
+            assert "multiprocess executor" in run.log
+            outcomes.append((run.success, list(run.materialized), run.passed))
+    assert outcomes == [(False, [], {"positive": False}), (True, ["t"], {"positive": True})]
+    assert project.rows("SELECT month::VARCHAR, x FROM t") == [(FEBRUARY, 1)]
 
 
 def test_sql_is_held_to_the_partition_the_contract_and_not_null(project):
