@@ -126,14 +126,12 @@ def unusual_days(rows: pa.Table) -> pa.Table:
 )
 def takings(context: dg.AssetExecutionContext, lake: LakeResource) -> None:
     """What each day brought in, by a plain SQL script. The block is one gated commit."""
-    days = [context.partition_keys]
+    window = context.partition_time_window
+    days = f"day >= DATE '{window.start:%Y-%m-%d}' AND day < DATE '{window.end:%Y-%m-%d}'"
     with lake.gated_connection() as connection:
-        connection.execute(
-            "CREATE TABLE IF NOT EXISTS shop.takings (day DATE, total DECIMAL(14,2))"
-        )
-        connection.execute("DELETE FROM shop.takings WHERE day IN ?::DATE[]", days)
-        connection.execute(
-            "INSERT INTO shop.takings "
-            "SELECT day, sum(amount) FROM shop.orders WHERE day IN ?::DATE[] GROUP BY day",
-            days,
-        )
+        connection.execute(f"""
+            CREATE TABLE IF NOT EXISTS shop.takings (day DATE, total DECIMAL(14,2));
+            DELETE FROM shop.takings WHERE {days};
+            INSERT INTO shop.takings
+                SELECT day, sum(amount) FROM shop.orders WHERE {days} GROUP BY day;
+        """)

@@ -35,6 +35,10 @@ def fill(lake):
     outside(lake, "CREATE VIEW checks.theirs AS FROM main.orders WHERE amount > 100")
     lake.set_policy("theirs", severity="warn")
     lake.write("orders", orders([3, 4, 5], [200.0, -1.0, 7.0]), mode="append", load_id="tuesday")
+    with lake.gated_connection() as connection:
+        connection.execute("CREATE TABLE shops AS SELECT 1 AS id")
+    lake.write("shops", table(id=[2]), checks=[rules.python("any", lambda rows: True)])
+    lake.seal("orders")
 
 
 if __name__ == "__main__":

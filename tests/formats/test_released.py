@@ -1,16 +1,17 @@
 import shutil
 from pathlib import Path
 
+import duckdb
 import pytest
 
 from dagster_lakechecks import ChecksFailed, Lake
 from tests.formats.make import CHECKS, orders
-from tests.support import rows
+from tests.support import outside, rows
 
 
 @pytest.mark.parametrize("name", ["format-1", pytest.param("format-1b", marks=pytest.mark.e2e)])
 def test_a_saved_lake_opens_whole(tmp_path, name):
-    """The archive of format-1b also says what each commit redefined."""
+    """The archive of format-1b also says what each commit redefined, and it has a seal."""
     shutil.unpack_archive(Path(__file__).with_name(f"{name}.zip"), tmp_path)
     with Lake(path=tmp_path) as lake:
         checks = {check.name: check for check in lake.list_checks()}
@@ -32,3 +33,7 @@ def test_a_saved_lake_opens_whole(tmp_path, name):
             )
         lake.retry_quarantined("orders", fix={"amount": "-amount"})
         assert rows(lake, "SELECT amount FROM orders WHERE id = 4") == [(1.0,)]
+        if name != "format-1":
+            assert lake.results("shops").project("check_name").fetchall() == [("any",)]
+            with pytest.raises(duckdb.TransactionException, match="orders is sealed"):
+                outside(lake, "DELETE FROM orders")

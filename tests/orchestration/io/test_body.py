@@ -9,6 +9,7 @@ from dagster_duckdb import DuckDBResource
 from dagster_lakechecks import ChecksFailed, LakeResource, build_lake_checks, lake_table, rules
 from dagster_lakechecks.checking.evaluation import Evaluator
 from tests.orchestration.runs import Run, values
+from tests.orchestration.ticks import Daemon
 from tests.plain import ask
 from tests.support import ROOT, stamp, table
 
@@ -75,7 +76,7 @@ def test_an_unchanged_sql_asset_is_gated_month_by_month(project):
 
 def job_of_the_environment():
     lake = LakeResource(path=os.environ["LAKE"], gate_connections=True)
-    assets = [trips(os.environ["X"])]
+    assets = [trips(os.environ.get("X"))]
     checks, jobs = build_lake_checks(lake, assets), [dg.define_asset_job("job")]
     defs = dg.Definitions(assets, asset_checks=checks, jobs=jobs, resources={"lake": lake})
     return defs.resolve_job_def("job")
@@ -170,6 +171,17 @@ def test_a_view_asset_owns_its_rules_and_a_block_within_a_block_is_the_same(proj
     assert (rejected.materialized, rejected.passed) == ({}, {"positive": False})
     with pytest.raises(ChecksFailed, match="positive"):
         project.lake().write("raw", table(x=[0]))
+
+
+def test_the_sensor_knows_a_bodys_commit(project):
+    checks = [POSITIVE, rules.python("any", lambda rows: True)]
+    daemon = Daemon(project, asset := writing(lambda lake: by_connection(lake, 1), checks))
+    project.run(asset)
+    daemon.settle()
+    project.run(asset)
+    assert daemon.tick().news == (set(), set())
+    ask(project.options, "INSERT INTO t VALUES (-1)")
+    assert (set(daemon.tick().events), daemon.launch()[0].passed["positive"]) == ({"t"}, False)
 
 
 def test_rules_for_a_table_of_another_name_are_warned_of(project):
