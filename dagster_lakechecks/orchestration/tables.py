@@ -175,8 +175,11 @@ class AssetTable:
         return replace(own, origin=f"dagster:{owner}:{'.'.join(self.name.folded)}")
 
     def with_rules(self, gate: Gate) -> AssetTable:
-        rules = gate.rules(self.name, self.declaration.rules)
-        return replace(self, options={**self.options, "checks": rules})
+        """With what the lake's resource declares for it too."""
+        own, standing = self.declaration, gate.standing.get(self.name)
+        sealed = own.sealed or (standing is not None and standing.sealed)
+        rules = gate.rules(self.name, own.rules)
+        return replace(self, options={**self.options, "checks": rules, "sealed": sealed})
 
     @property
     def checks_by_partition(self) -> bool:

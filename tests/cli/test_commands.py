@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import asdict
 
+import duckdb
 import pytest
 
 from dagster_lakechecks import Lake, rules
@@ -189,3 +190,16 @@ def test_rows_go_to_a_file_whole_and_no_cell_is_a_formula(lake, command, tmp_pat
     assert "(rules)  150" in command("history")[1]
     assert command("report", "--out", page := tmp_path / "page.html")[0] == 0
     assert "1 of 2 checks fails" in page.read_text("utf-8")
+
+
+@pytest.mark.e2e
+def test_seal_and_unseal(lake, command):
+    lake.write("t", table(a=[1]))
+    assert command("seal", "t", "--author", "Steward")[0] == 0
+    with pytest.raises(duckdb.TransactionException, match=r"main\.t is sealed"):
+        outside(lake, "INSERT INTO t VALUES (2)")
+    assert "(sealed t)" in command("history")[1]
+    assert command("seal", "absent")[0] == 2
+
+    assert command("unseal", "t")[0] == 0
+    assert outside(lake, "INSERT INTO t VALUES (2)") == [(1,)]

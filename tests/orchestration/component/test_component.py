@@ -3,6 +3,7 @@ import textwrap
 from contextlib import contextmanager
 
 import dagster as dg
+import duckdb
 import pyarrow as pa
 import pytest
 from dagster.components.core.component_tree import ComponentTreeException
@@ -293,3 +294,37 @@ def test_a_mistyped_table_or_check_is_warned_of(folder):
     said = " ".join(str(warning.message) for warning in caught)
     assert "Did you mean 'returned'?" in said
     assert "Did you mean 'returned__id__not_null'?" in said
+
+
+SCRIPTED = """
+import os
+
+import dagster as dg
+
+from dagster_lakechecks import LakeResource, lake_table, rules
+
+
+def is_even(rows):
+    return rows["id"][0].as_py() % 2 == 0
+
+
+@dg.asset(metadata=lake_table(checks=[rules.python("even", is_even)]))
+def scripted(lake: LakeResource) -> None:
+    with lake.get_connection() as con:
+        con.execute("CREATE OR REPLACE TABLE scripted AS SELECT ?::INT AS id", [os.environ["ROW"]])
+"""
+
+
+@pytest.mark.e2e
+def test_yaml_gates_and_seals_a_sql_asset(folder, monkeypatch):
+    (folder.defs / "assets.py").write_text(SCRIPTED)
+    definitions = folder.load("""
+        lake: {path: lake, gate_connections: true}
+        tables: {scripted: {sealed: true, rules: [{rule: expression, name: plus, sql: id > 0}]}}
+    """)
+    for row, failed in {"-2": {"plus"}, "1": {"even"}, "2": set()}.items():
+        monkeypatch.setenv("ROW", row)
+        outcome = folder.run(definitions, ["scripted"])
+        assert (outcome.failed, outcome.success) == (failed, not failed)
+    with folder.lake() as lake, pytest.raises(duckdb.TransactionException, match="is sealed"):
+        lake.connection().execute("DELETE FROM scripted")
