@@ -2,6 +2,7 @@
 
 import types
 import typing
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -27,7 +28,8 @@ def as_pandas(connection: duckdb.DuckDBPyConnection, select: str) -> Any:
     pandas = import_module("pandas")
     relation = connection.sql(select)
     rows = _with_durations(relation.to_arrow_table())
-    exact = {field.name for field in rows.schema if _pandas_would_round(field.type)}
+    rounded = (pa.types.is_decimal, pa.types.is_interval)
+    exact = {field.name for field in rows.schema if _holds(field.type, *rounded)}
     casts = [
         f"{'NULL' if name in exact else identifier(name)}::{type_} AS {identifier(name)}"
         for name, type_ in zip(relation.columns, relation.types, strict=True)
@@ -38,10 +40,9 @@ def as_pandas(connection: duckdb.DuckDBPyConnection, select: str) -> Any:
     return frame
 
 
-def _pandas_would_round(type_: pa.DataType) -> bool:
-    return bool(pa.types.is_decimal(type_) or pa.types.is_interval(type_)) or any(
-        _pandas_would_round(type_.field(i).type) for i in range(type_.num_fields)
-    )
+def _holds(type_: pa.DataType, *kinds: Callable[[pa.DataType], bool]) -> bool:
+    inner = (type_.field(i).type for i in range(type_.num_fields))
+    return any(is_kind(type_) for is_kind in kinds) or any(_holds(each, *kinds) for each in inner)
 
 
 def _with_durations(rows: pa.Table) -> pa.Table:
@@ -58,7 +59,7 @@ def _with_durations(rows: pa.Table) -> pa.Table:
 def as_polars(rows: pa.Table, table: TableName) -> Any:
     rows = _with_durations(rows)
     for field in rows.schema:
-        if "interval" in str(field.type).replace(field.name, ""):
+        if _holds(field.type, pa.types.is_interval):
             raise InvalidData(
                 f"Polars has no type for the intervals in column {field.name!r} of {table}. Load "
                 "it as a pyarrow.Table, or leave it out with the input's `columns`."

@@ -93,6 +93,7 @@ def _for_sqlite() -> list[str]:
 def _for_postgres() -> list[str]:
     cells = ", ".join(f"guard ->> {place}" for place in range(len(_COLUMNS)))
     in_ascii = ' COLLATE "C"'
+    without_nul = r"replace(NEW.commit_extra_info, '\u0000', '\u0020')"  # its JSON refuses one
     return [
         f"""CREATE OR REPLACE FUNCTION {{schema}}lakechecks_seal() RETURNS trigger
         LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $lakechecks$
@@ -102,7 +103,7 @@ def _for_postgres() -> list[str]:
             IF {_HAS_GUARDS} THEN
                 DELETE FROM {{schema}}lakechecks_seals;
                 INSERT INTO {{schema}}lakechecks_seals SELECT {cells} FROM json_array_elements(
-                    NEW.commit_extra_info::json -> 'lakechecks' -> 'guards') guard;
+                    {without_nul}::json -> 'lakechecks' -> 'guards') guard;
             END IF;
             RETURN NULL;
         END $lakechecks$""",
@@ -130,7 +131,8 @@ def _broken(collation: str) -> str:
                     FROM {{schema}}ducklake_column c WHERE c.table_id = t.table_id AND {_NOW}))
             UNION ALL SELECT schema_id, view_name FROM {{schema}}ducklake_view
             WHERE {_NOW} OR end_snapshot IS NULL AND {lists("view_id", "altered_view")}
-            UNION ALL SELECT schema_id, macro_name FROM {{schema}}ducklake_macro WHERE {_NOW}
+            UNION ALL SELECT schema_id, macro_name || '()' FROM {{schema}}ducklake_macro
+            WHERE {_NOW}
         ) changed ON changed.schema_id = s.schema_id AND lower(name{collation}) = guarded_name
         WHERE NOT {_HAS_STAMP}
         ORDER BY sealed_table != guarded_name LIMIT 1"""

@@ -41,15 +41,18 @@ class Temporary(NamedTuple):
 def list_temporaries(connection: duckdb.DuckDBPyConnection, macros: bool = True) -> list[Temporary]:
     """What a user has made on a connection. Each hides whatever else has its name."""
     parts = [
-        "'TABLE', table_name FROM system.main.duckdb_tables()",
-        "'VIEW', view_name FROM system.main.duckdb_views()",
-        "'TYPE', type_name FROM (FROM system.main.duckdb_types() WHERE NOT internal)",
+        "'TABLE', table_name, table_oid FROM system.main.duckdb_tables()",
+        "'VIEW', view_name, 0 FROM system.main.duckdb_views()",
+        "'TYPE', type_name, -1 FROM (FROM system.main.duckdb_types() WHERE NOT internal)",
     ]
     if macros:  # listing them takes ten times as long as the rest
         kind = "CASE function_type WHEN 'macro' THEN 'MACRO' ELSE 'MACRO TABLE' END"
-        parts.append(f"{kind}, function_name FROM system.main.duckdb_functions()")
+        parts.append(f"{kind}, function_name, 0 FROM system.main.duckdb_functions()")
     query = " UNION ".join(f"SELECT {part} WHERE database_name = 'temp'" for part in parts)
-    found = (Temporary(*row) for row in connection.execute(query).fetchall())
+    # The newest table first, since its foreign key may hold an older one.
+    found = (
+        Temporary(*row[:2]) for row in connection.execute(f"{query} ORDER BY 3 DESC").fetchall()
+    )
     return [each for each in found if not each.name.startswith("_lakechecks_")]
 
 

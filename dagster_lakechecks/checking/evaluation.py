@@ -117,7 +117,12 @@ class Evaluator:
         session, table, policy = self._session, entry.kind.table, entry.record.policy
         result = replace(result, scope="load", why_full="it is about the load")
         change = self._load.changes.get(table) if self._load.is_write else None
-        if change is None or table not in self._namespace.tables:
+        is_offered = table in self._load.batches
+        if is_offered and table not in self._namespace.tables:
+            why = f"{table} was renamed or dropped, so its rows can't be judged."
+            return judge(replace(result, status="errored", note=why), policy, terms)
+        brings_nothing = change is None or (change.added and not change.added.count)
+        if not change or table not in self._namespace.tables or (brings_nothing and not is_offered):
             why = f"It judges the loads of {table} that declare it, not the table."
             return judge(replace(result, status="skipped", note=why), policy, terms)
         # Where a load's own rows can't be told, any row may be one.

@@ -18,7 +18,7 @@ from dagster_lakechecks.checking.verdict import Terms, judge
 from dagster_lakechecks.gate.effects import Summary
 from dagster_lakechecks.model.errors import ChecksFailed
 from dagster_lakechecks.model.names import fold
-from dagster_lakechecks.model.options import GateOptions
+from dagster_lakechecks.model.options import GateOptions, WriteOptions
 from dagster_lakechecks.model.result import CheckResult, Report
 from dagster_lakechecks.rulebook.book import Entry, with_severities
 from dagster_lakechecks.sql.quoting import literal
@@ -108,7 +108,14 @@ def requirements(summary: Summary, options: GateOptions) -> dict[str, Any]:
 def _concerns_load(summary: Summary, entry: Entry) -> bool:
     """A view whose inputs can't be told runs on every load, but a change of rules is no load."""
     is_loaded = bool(summary.loaded) and entry.concerns(summary.changes)
-    return is_loaded or entry.name in summary.redefined_checks
+    return is_loaded or entry.name in summary.redefined_checks or bool(_of_gone(summary, entry))
+
+
+def _of_gone(summary: Summary, entry: Entry) -> list[WriteOptions]:
+    """The options of the writes to a check's table, if the transaction then took its name away."""
+    if entry.owner in summary.book.namespace.tables:
+        return []
+    return [w.options for w in summary.log if w.table == entry.owner and w.write]
 
 
 def _terms(summary: Summary, entry: Entry, options: GateOptions) -> Terms:
@@ -116,6 +123,7 @@ def _terms(summary: Summary, entry: Entry, options: GateOptions) -> Terms:
         return Terms(override="flag")  # a new rule on data that is in the lake already
     tables = [table for table in summary.loaded if entry.concerns({table})]
     each = [option for table in tables for option in summary.loaded[table]]
+    each += (of_gone := _of_gone(summary, entry))
     is_redefined = entry.name in summary.redefined_checks
     if is_redefined or not each:
         each.append(replace(summary.sql_options(entry.owner), scope="table"))
@@ -126,7 +134,10 @@ def _terms(summary: Summary, entry: Entry, options: GateOptions) -> Terms:
         scope="load" if all(option.effective_scope == "load" for option in each) else "table",
         override="reject" if "reject" in overrides else "flag" if overrides == {"flag"} else None,
         strict=options.strict or any(option.strict for option in each),
-        gates=is_redefined or gated is None or not gated.isdisjoint(summary.loaded),
+        gates=is_redefined
+        or bool(of_gone)
+        or gated is None
+        or not gated.isdisjoint(summary.loaded),
     )
 
 

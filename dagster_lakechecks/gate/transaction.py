@@ -13,6 +13,7 @@ from dagster_lakechecks.catalog import statistics
 from dagster_lakechecks.catalog.database import Parameters, Session
 from dagster_lakechecks.catalog.tables import list_temporaries
 from dagster_lakechecks.gate import relations
+from dagster_lakechecks.gate.connection.conclusion import same_rows_or_none
 from dagster_lakechecks.gate.effects import Effect, Summary
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.passage import Passage, open_passage
@@ -25,6 +26,7 @@ from dagster_lakechecks.model.options import CommitOptions, WriteArguments
 from dagster_lakechecks.model.result import Commit
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.source import detached
+from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.commands import Command
 
 
@@ -34,6 +36,7 @@ class Transaction:
     def __init__(self, gate: Gate, passage: Passage, batches: ExitStack) -> None:
         self._gate, self._passage, self._batches = gate, passage, batches
         self._commit: Commit | None = None
+        self._reads_files = False
 
     @property
     def commit(self) -> Commit:
@@ -58,6 +61,7 @@ class Transaction:
         """Run one statement, and give its result."""
         self._passage.run(statement := _Statement(sql, parameters), "run the statement")
         connection, namespace = self._gate.database.cursor(), self._passage.summary.book.namespace
+        self._reads_files |= side_effects.may_read_outside(sql, namespace)
         return relations.for_reading(connection.from_arrow(statement.rows), namespace)
 
     def add_checks(self, table: TableLike, checks: Sequence[Rule] | Rule) -> None:
@@ -79,7 +83,8 @@ def open_transaction(gate: Gate, options: CommitOptions) -> Iterator[Transaction
     ):
         transaction = Transaction(gate, passage, batches)
         yield transaction
-        transaction._commit = passage.finish()
+        last = same_rows_or_none() if transaction._reads_files else []
+        transaction._commit = passage.finish(*last)
     gate.caller.landed(transaction.commit)
 
 

@@ -81,7 +81,7 @@ class CheckResult:
         if self.sample:
             example = ", ".join(f"{column}={cell!r}" for column, cell in self.sample[0].items())
             parts.append(f"for example {example}")
-        return f"{title}: {', '.join(parts)}" + (f". {self.note}" if self.note else "")
+        return f"{title}: {'. '.join(filter(None, [', '.join(parts), self.note]))}"
 
 
 def counted(count: int, noun: str) -> str:

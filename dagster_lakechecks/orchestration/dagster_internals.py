@@ -45,11 +45,10 @@ def set_data_version(step: dg.OpExecutionContext, key: dg.AssetKey, version: str
         context.set_data_version(key, dg.DataVersion(version))
 
 
-def selected_specs(step: dg.OpExecutionContext) -> list[dg.AssetSpec]:
-    """The assets that a step is to materialize."""
-    if not step.has_assets_def or not step.assets_def.is_materializable:
-        return []
-    return [spec for spec in step.assets_def.specs if spec.key in step.selected_asset_keys]
+def specs_of_step(step: dg.OpExecutionContext) -> list[dg.AssetSpec]:
+    """The assets that a step can materialize, selected or not."""
+    is_of_assets = step.has_assets_def and step.assets_def.is_materializable
+    return list(step.assets_def.specs) if is_of_assets else []
 
 
 def asset_metadata(step: dg.OpExecutionContext, key: dg.AssetKey) -> Mapping[str, Any]:

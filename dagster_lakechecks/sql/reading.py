@@ -48,6 +48,8 @@ class Reading:
     lookups: dict[TableName, View | bool] = field(default_factory=dict)
     """Each name that it looked up, and what that meant."""
     macros: dict[str, None] = field(default_factory=dict)
+    functions: set[str] = field(default_factory=set)
+    """The folded names of all that it calls, macros too."""
     _over: dict[tuple[TableName, ...], str] = field(default_factory=dict)
 
     @cached_property
@@ -268,6 +270,7 @@ class _Reader:
                 self.found.special_columns.add(column)
 
     def _function(self, function: str, schemas: Sequence[str]) -> None:
+        self.found.functions.add(function)
         for name, body in self._macros_named(function):
             self._irregular(f"it calls the macro {name}")
             if body not in self.found.macros:

@@ -17,6 +17,10 @@ from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.outline import Tokens, word
 
 _BEFORE_A_NEW_NAME = ("into", "table", "view", "macro", "function", "exists", "as", "with", ")")
+_OF_FILES = {
+    *("copy", "glob", "st_read", "csv", "tsv", "json", "jsonl", "ndjson", "parquet"),
+    *("xlsx", "avro", "gz", "zst", "db", "duckdb"),
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,16 @@ def writers(sql: str, namespace: Namespace) -> set[str]:
 def mentioned(sql: str, namespace: Namespace) -> set[str]:
     """Every folded name and text in it, and in the views and macros that it may use."""
     return {name for found in _reached(sql, namespace) for name in found.names}
+
+
+def may_read_outside(sql: str, namespace: Namespace) -> bool:
+    """Whether it may read a file or a server, which can change. Where in doubt, it may."""
+    return any(
+        name.startswith("read_")
+        or name.endswith(("_scan", "_query"))
+        or name.rpartition(".")[2] in _OF_FILES
+        for name in mentioned(sql, namespace)
+    )
 
 
 def _reached(sql: str, namespace: Namespace) -> Iterator[_Mentions]:

@@ -1,5 +1,6 @@
 """The rows that a user's SQL has written, which no staged copy has been through."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from dagster_lakechecks.catalog.database import Session
@@ -63,6 +64,16 @@ def inserted(columns: Sequence[Column]) -> str | None:
     """True for the pending rows that are no new version of an older one, where that can be told."""
     is_told = are_told(columns) and all(fold(column.name) != "rowid" for column in columns)
     return f"{PENDING} AND rowid >= {_FIRST_PENDING_ROW_ID}" if is_told else None
+
+
+def not_an_older_rows(session: Session, table: TableName, then: TableName, base: int) -> str:
+    """A row that was inserted and updated in one commit keeps its pending id for good."""
+    ids = f"SELECT rowid FROM %s WHERE rowid >= {_FIRST_PENDING_ROW_ID}"
+    with session.database.session() as aside:  # this transaction no longer sees what it updated
+        before = Counter(aside.execute(ids % f"{session.table(then)} AT (VERSION => {base:d})"))
+    left = Counter(session.execute(f"{ids % session.table(table)} AND NOT {PENDING}"))
+    gone = session.bind("?::BIGINT[]", [[id_ for (id_,) in before - left]])
+    return f"rowid NOT IN (SELECT unnest({gone}))"
 
 
 def new_rows(session: Session, table: TableName) -> str:

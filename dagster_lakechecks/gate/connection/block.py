@@ -6,7 +6,7 @@ can be written: all but queries run in a READ ONLY transaction of their own.
 
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -58,8 +58,10 @@ class Block:
         """The names that SQL has mentioned before the lock, each with the snapshot of then."""
         self._read: set[str] = set()
         """Those of them whose rows may have been read."""
-        self._has_macros = self._has_moved = False
-        self._leans_on_python = False
+        self._has_macros = self._has_moved = self._has_updates = self._only_reads = False
+        self._made = ExitStack()
+        """Undoes what would outlive the connection, since it belongs to the DuckDB instance."""
+        self._may_differ = False
         """The same statements need not write the same rows again."""
         self._last_settings: dict[str, Setting] = {}
         self._n_steps = 0
@@ -85,13 +87,13 @@ class Block:
     def note_read(self) -> None:
         """Rows are about to leave the lake, for Python or for a temporary table."""
         if self._passage:
-            self._leans_on_python = True
+            self._may_differ = True
         else:
             self._read.update(self._named)
 
     def register(self, name: str, rows: Any) -> None:
         with self.turn:
-            self._temporary, self._leans_on_python = None, True
+            self._temporary, self._may_differ = None, True
             self.connection.register(name, rows)
             if self._passage:
                 self._large.append(arguments := Arguments(variables={name: rows}))
@@ -106,17 +108,29 @@ class Block:
             self._temporary = None
             self._passage.run(step, "unregister the rows") if self._passage else step()
 
+    def create_function(self, name: str, *arguments: Any, **named: Any) -> None:
+        self.connection.create_function(name, *arguments, **named)
+        self._may_differ = True
+        self._undo_at_close(partial(self.connection.remove_function, name))
+
     def finish(self) -> Commit:
+        if self._n_settled not in (None, self._n_steps):
+            raise ConfigError(
+                "The block ended after a BEGIN with no COMMIT, so nothing of it was written. Add "
+                "the COMMIT, or a ROLLBACK where an error is caught."
+            )
         if (passage := self._passage) is None:
             with self._gate.database.translating_errors("read the lake"):
                 return Commit(self._gate.database.metadata.latest(), Report(), changed=False)
         passage.run(self._clear, "finish the transaction")
         read_at = {name: self._named[name] for name in self._read}
-        return passage.finish(*conclusion.last_steps(read_at, self._leans_on_python))
+        last = conclusion.last_steps(read_at, self._may_differ, self._has_updates)
+        return passage.finish(*last)
 
     def close(self) -> None:
         self.is_open = False
         self._roll_back()
+        self._made.close()
         session.restore(self.connection, self._last_settings)  # a relation may still be read
 
     @property
@@ -134,14 +148,32 @@ class Block:
         command = self._unprepared(command)
         statement.require_no_side_effect(command, self._namespace)
         if self._changes_lake(command):
+            if self._only_reads:
+                raise duckdb.TransactionException("This transaction was begun READ ONLY.")
             self._begin()
         elif admission.only_reads(command):
             return self._query(command, arguments, lazily)
         elif not (command.changes_rows or command.changes_definitions):
             admission.require_admitted(command, self._gate.database.config)
+        if command.type in (StatementType.ATTACH, StatementType.DETACH):
+            return self._attach(command)
         self._mention(command.sql)
         rows = self._change(command, arguments)
         return None if lazily else self._as_relation(rows)
+
+    def _attach(self, command: Command) -> None:
+        """Outside the transaction, whose rollback would undo it."""
+        ask, listed = self._gate.database.ask, "SELECT database_name FROM duckdb_databases()"
+        before = set(ask(listed))
+        ask(command.sql)
+        self._may_differ = True
+        for (name,) in set(ask(listed)) - before:
+            if not name.startswith("_lakechecks_"):  # another thread's batch
+                self._undo_at_close(partial(ask, f"DETACH {identifier(name)}"))
+
+    def _undo_at_close(self, undo: Callable[[], object]) -> None:
+        self._made.enter_context(suppress(duckdb.Error))  # the user may have done it
+        self._made.callback(undo)
 
     def _query(self, command: Command, arguments: Arguments, lazily: bool) -> Any:
         self._mention(command.sql)
@@ -165,13 +197,18 @@ class Block:
         if self._passage is None:
             self.note_read()
             with self._reading_only():
-                return arguments.run(self.connection, command)
+                return arguments.run(self.connection, command, is_temporary)
         is_setting = command.type == StatementType.SET
+        self._has_updates |= command.outline.verb in ("update", "merge")
+        self._may_differ |= side_effects.may_read_outside(command.sql, self._namespace)
+        self._may_differ |= any(token.word == "returning" for token in command.tokens)
         if not (
             is_setting or command.changes_rows or command.changes_definitions or command.is_query
         ):
-            return arguments.run(self.connection, command)  # a rollback does not undo it
-        self._leans_on_python |= is_setting or bool(arguments.variables)
+            return arguments.run(
+                self.connection, command, is_temporary
+            )  # a rollback does not undo it
+        self._may_differ |= is_setting or bool(arguments.variables)
         if arguments.are_large:
             self._large.append(arguments)
         step = StatementStep(command, arguments, is_temporary)
@@ -181,6 +218,8 @@ class Block:
         except LakeChecksError as error:
             if step.error is None or isinstance(error, ConfigError):
                 raise
+            if self._n_steps == 1 and self._n_settled is None:
+                self._roll_back()  # nothing else is lost with it, so the block can go on
         if step.error:
             raise step.error
         return step.rows
@@ -228,7 +267,8 @@ class Block:
     def _control(self, command: Command) -> None:
         """The block is the transaction. A COMMIT waits for its end."""
         verb, words = command.outline.verb, {token.word for token in command.tokens}
-        if verb in ("begin", "start") and "only" not in words:
+        self._only_reads = "only" in words
+        if verb in ("begin", "start") and not self._only_reads:
             self._begin()
             self._n_settled = self._n_steps
         elif verb in ("commit", "end"):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 
 from dagster_lakechecks import writing
@@ -18,14 +19,15 @@ from dagster_lakechecks.rulebook.editing import declare
 from dagster_lakechecks.writing import pending
 
 
-def last_steps(read_at: Mapping[str, int], may_differ: bool) -> list[Step]:
-    """`may_differ`: a second run reads a frame that may have changed, or a stream that is spent."""
-    if not may_differ:
-        return [_require_fresh(read_at), _as_loads]
-    return [
-        *(_require_fresh(read_at), _require_same(_added), _as_loads),
-        *(tracking.find_rows, _require_same(_removed)),
-    ]
+def last_steps(read_at: Mapping[str, int], may_differ: bool, has_updates: bool) -> list[Step]:
+    """`may_differ`: a second run reads a frame or a file that may have changed, or a stream."""
+    as_loads = partial(_as_loads, has_updates)
+    return [_require_fresh(read_at), *(same_rows_or_none(as_loads) if may_differ else [as_loads])]
+
+
+def same_rows_or_none(*between: Step) -> list[Step]:
+    """Last steps that refuse a second run of the statements, if it writes other rows."""
+    return [_require_same(_added), *between, tracking.find_rows, _require_same(_removed)]
 
 
 def _require_fresh(read_at: Mapping[str, int]) -> Step:
@@ -42,7 +44,7 @@ def _require_fresh(read_at: Mapping[str, int]) -> Step:
                 raise CommitConflict(
                     f"Another writer changed {table} after this block had read it, and before the "
                     "block's first write took the lock. Nothing was written. Run it again, or "
-                    "start the block with BEGIN, which takes the lock at once."
+                    "put it between BEGIN, which takes the lock at once, and COMMIT."
                 )
         return []
 
@@ -75,7 +77,7 @@ def _removed(session: Session, so_far: Summary, table: TableName) -> str:
     return f"(SELECT rowid FROM {name} WHERE {f'NOT {pending.PENDING}' if is_told else 'false'})"
 
 
-def _as_loads(session: Session, so_far: Summary) -> Iterator[Written]:
+def _as_loads(has_updates: bool, session: Session, so_far: Summary) -> Iterator[Written]:
     """One write for each table, held to the options that are declared for it."""
     for table in so_far.by_sql:
         options, split = so_far.sql_options(table), None
@@ -83,7 +85,7 @@ def _as_loads(session: Session, so_far: Summary) -> Iterator[Written]:
             require_reading_slice(table, options.partition, so_far.book.namespace)
         writing.require_as_declared(session, table, options)
         n_added, n_removed = tracking.count_rows(session, so_far, table)
-        if n_added and (split := _quarantine(session, so_far, table)):
+        if n_added and (split := _quarantine(session, so_far, table, has_updates)):
             yield Written.aside(quarantine.table_for(table))
         n_aside = split.bad.count if split else 0
         write = TableWrite(
@@ -102,7 +104,9 @@ def _as_loads(session: Session, so_far: Summary) -> Iterator[Written]:
         yield whole
 
 
-def _quarantine(session: Session, so_far: Summary, table: TableName) -> quarantine.Split | None:
+def _quarantine(
+    session: Session, so_far: Summary, table: TableName, has_updates: bool
+) -> quarantine.Split | None:
     """Only inserted rows. To take out one that was updated would lose its earlier values."""
     declared = declare(so_far.book, so_far.declarations).concerning({table})
     if not (entries := quarantine.rules_for(so_far, table, so_far.sql_options(table), declared)):
@@ -110,6 +114,8 @@ def _quarantine(session: Session, so_far: Summary, table: TableName) -> quaranti
     columns = describe(session, name := session.table(table))
     if (inserted := pending.inserted(columns)) is None:
         return None
+    if has_updates and (table_then := _as_committed(so_far, table)):
+        inserted += f" AND {pending.not_an_older_rows(session, table, table_then, so_far.base)}"
     rows, n_rows = session.keep(f"FROM {name} WHERE {inserted}", "inserted")
     prepared = writing.Prepared(table, columns, rows, n_rows, inserted, False, ())
     split = quarantine.set_aside(session, so_far, prepared, entries, {})
@@ -118,3 +124,8 @@ def _quarantine(session: Session, so_far: Summary, table: TableName) -> quaranti
             session, writing.narrow(session, prepared, split.good.relation, split.good.count)
         )
     return split
+
+
+def _as_committed(so_far: Summary, table: TableName) -> TableName | None:
+    ids = so_far.book.table_ids
+    return next((name for name in ids if ids[name] == so_far.present_ids.get(table)), None)

@@ -111,6 +111,10 @@ class GatedConnection:
         self._block.unregister(view_name)
         return self
 
+    def create_function(self, name: str, *arguments: Any, **named: Any) -> Self:
+        self._block.create_function(name, *arguments, **named)
+        return self
+
     def begin(self) -> Self:
         return self.execute("BEGIN")
 

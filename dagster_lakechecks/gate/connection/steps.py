@@ -39,9 +39,11 @@ class Arguments:
     def are_large(self) -> bool:
         return self.many or bool(self.variables)
 
-    def run(self, connection: duckdb.DuckDBPyConnection, command: Command) -> pa.Table:
+    def run(
+        self, connection: duckdb.DuckDBPyConnection, command: Command, is_temporary: bool
+    ) -> pa.Table:
         variables = self.variables or {}
-        if self.many and (parts := _plain_insert(command)):
+        if self.many and not is_temporary and (parts := _plain_insert(command)):
             return _insert_at_once(connection, command, *parts, self.parameters)
         method = connection.executemany if self.many else connection.execute
         return call_among(variables, method, command.sql, self.parameters).to_arrow_table()
@@ -82,7 +84,7 @@ class StatementStep(Repeatable):
             session,
             so_far,
             command,
-            lambda: arguments.run(session.connection, command),
+            lambda: arguments.run(session.connection, command, self._is_temporary),
             self._is_temporary,
             lambda: self._tolerating(session),
         ).run()

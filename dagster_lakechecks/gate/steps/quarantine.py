@@ -25,7 +25,7 @@ from dagster_lakechecks.sql.quoting import identifier, identifiers, literal
 from dagster_lakechecks.sql.reading import qualify
 from dagster_lakechecks.writing.conversion import changed
 from dagster_lakechecks.writing.merging import key_predicate
-from dagster_lakechecks.writing.sqltypes import Type
+from dagster_lakechecks.writing.sqltypes import FLOATS, Type
 
 RULES, RUN, TIME, TABLE = (f"_lakechecks_{n}" for n in ("rules", "run_id", "time", "table"))
 _OWN_COLUMNS = (RULES, RUN, TIME, TABLE)
@@ -312,8 +312,14 @@ def _among_returned(
         return None
     returned, table = functions.as_table(session, rows), identifier(prepared.table.name)
     names = set(map(fold, rows.column_names))
+    blurred = FLOATS if entry.kind.spec["takes"] == "pandas" else ()  # it gives NaN back as NULL
     same = " AND ".join(
-        f"TRY_CAST({_RETURNED}.{name} AS {column.type}) IS NOT DISTINCT FROM {table}.{name}"
+        f"TRY_CAST({_RETURNED}.{name} AS {column.type}) IS NOT DISTINCT FROM "
+        + (
+            f"nullif({table}.{name}, 'nan')"
+            if column.type.lower() in blurred
+            else f"{table}.{name}"
+        )
         for column in prepared.columns
         if fold(column.name) in names
         for name in [identifier(column.name)]

@@ -6,11 +6,13 @@ from dagster_lakechecks.catalog import row_counts, seals
 from dagster_lakechecks.catalog.database import Database, Session
 from dagster_lakechecks.catalog.tables import ensure_schema
 from dagster_lakechecks.gate.effects import Effect, Step, Summary, Written
-from dagster_lakechecks.model.names import INTERNAL_SCHEMA, TableName
+from dagster_lakechecks.model.names import CHECKS_SCHEMA, INTERNAL_SCHEMA, TableName
 from dagster_lakechecks.model.stamp import Guarded, Sealing
-from dagster_lakechecks.rulebook.book import Rulebook
+from dagster_lakechecks.rulebook.book import Rulebook, read_check
 from dagster_lakechecks.rulebook.records import RULES_TABLE
 from dagster_lakechecks.sql.namespace import Namespace
+from dagster_lakechecks.sql.quoting import qualified
+from dagster_lakechecks.sql.reading import Reading
 
 SEALS_TABLE = TableName(INTERNAL_SCHEMA, "seals")
 
@@ -102,16 +104,26 @@ def _present_name(so_far: Summary, table: TableName) -> TableName:
 def _guarded_for(book: Rulebook, table: TableName) -> Iterator[TableName]:
     """Its rules, all that says what they mean, and the tables whose loads they can stop."""
     yield from (table, RULES_TABLE, SEALS_TABLE)
+    if table in book.namespace.views:
+        beneath = read_check(f"FROM {qualified(book.namespace.alias, table)}", book.namespace)
+        yield from (*beneath.tables, *_definitions(book, beneath))
     for entry in book:
         reading, gated = entry.reading, book.gated_by(entry)
         if entry.owner == table or (
             entry.owner in book.namespace.views and table in reading.tables
         ):
             yield entry.view
-            yield from (name for name, meant in reading.lookups.items() if meant is not True)
-            yield from (name for name, body in book.namespace.macros if body in reading.macros)
+            yield from _definitions(book, reading)
             if entry.record.policy.effective_action != "flag":
                 yield from reading.tables if gated is None else gated
+
+
+def _definitions(book: Rulebook, reading: Reading) -> Iterator[TableName]:
+    """The views and macros that it uses, and the names under which a new one would be used."""
+    yield from (views := [name for name, meant in reading.lookups.items() if meant is not True])
+    macros = [name for name, body in book.namespace.macros if body in reading.macros]
+    for schema in {CHECKS_SCHEMA, "main", *(name.schema for name in (*views, *macros))}:
+        yield from (TableName(schema, f"{function}()") for function in reading.functions)
 
 
 def _record(session: Session, tables: set[TableName]) -> None:

@@ -27,6 +27,7 @@ from dagster_lakechecks.orchestration.checks.sentences import Occasion
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation, Target
 from dagster_lakechecks.orchestration.resource import LakeResource, default_schema, opened
 from dagster_lakechecks.orchestration.tables import AssetTable, plain
+from dagster_lakechecks.rules.kinds._kind import KINDS, Kind
 
 _REPEATED = "Not evaluated, since it judges loads. The last result stands: "
 
@@ -58,6 +59,8 @@ class _Step:
     table: AssetTable
     specs: Sequence[dg.AssetCheckSpec]
     stack: ExitStack
+    went_round: bool = False
+    """The table was written outside the gate during the run."""
 
     def evaluations(self) -> list[Evaluation]:
         if BACKLOG_KEY in self.specs[0].metadata:
@@ -88,6 +91,17 @@ class _Step:
             elif verdict is not None and name in judged:
                 load = self._occasion(made[-1], verdict)
                 yield evaluation(spec.key, result, load, partition=partition, target=target)
+            elif self.went_round and result.status == "skipped" and _holds_code(spec):
+                unseen = replace(result, status="errored", severity="warn", action="flag")
+                yield evaluation(
+                    spec.key,
+                    replace(
+                        unseen, note="Rows were written round the gate, and it never saw them."
+                    ),
+                    Occasion(None, [partition] if partition else (), fresh.snapshot_id),
+                    partition=partition,
+                    target=target,
+                )
             elif result.status == "skipped":
                 yield from self._last_result(spec, partition, target)
             else:
@@ -96,7 +110,9 @@ class _Step:
                     result,
                     Occasion(None, [partition] if partition else (), fresh.snapshot_id),
                     # What the gate let through in this run is not stopped afterwards.
-                    blocking=spec.blocking and result.action == "reject" and verdict is None,
+                    blocking=spec.blocking
+                    and result.action == "reject"
+                    and (verdict is None or self.went_round),
                     partition=partition,
                     target=target,
                 )
@@ -124,7 +140,7 @@ class _Step:
             return None
 
     def _verdict(self, record: dg.EventLogRecord) -> Report | None:
-        """What the gate found. None for a materialization that did not pass through it."""
+        """What the gate found, as far as that vouches for a materialization."""
         metadata = record.asset_materialization.metadata if record.asset_materialization else {}
         verdict = None
         if (encoded := plain(metadata, RESULTS_KEY)) is not None:
@@ -138,16 +154,21 @@ class _Step:
         database, name = self._gate.database, self.table.name
         with database.translating_errors(f"read the history of {name}"):
             chain = Chain.at(database, database.metadata.latest())
+            self.went_round = chain.has_ungated_change(name, lambda c: c.time.timestamp() >= start)
+            if verdict is not None and self.went_round:  # views are counted anew, loads can't be
+                failed = tuple(result for result in verdict.failures if result.sql is None)
+                return replace(verdict, results=failed)
             if verdict is not None:
-                went_round = chain.has_ungated_change(name, lambda c: c.time.timestamp() >= start)
-                return None if went_round else verdict
-            # A lake of its own made the stamp, which does not tell what partition that was.
-            last = None if self.table.partitions_def else chain.last_change(name)
+                return verdict
+            last = chain.last_change(name)
         if last is None or last.stamp is None or last.time.timestamp() < start:
             return None
+        # Only this run's own stamp is sure to be of its partition.
+        is_own = (last.stamp.dagster or {}).get("run_id") == self.context.run.run_id
         # Rows that came earlier, and perhaps round the gate, were not judged with a load.
         judged = all(r.scope == "table" or r.n_fail == r.n_new for r in last.stamp.report)
-        return replace(last.stamp.report, snapshot_id=last.id) if judged else None
+        vouches = judged and (is_own or not self.table.partitions_def)
+        return replace(last.stamp.report, snapshot_id=last.id) if vouches else None
 
     def _latest_materialization(self, partition: str | None) -> dg.EventLogRecord | None:
         keys = None if partition is None else [partition]
@@ -194,3 +215,7 @@ class _Step:
             blocking=False,
             partition=partition,
         )
+
+
+def _holds_code(spec: dg.AssetCheckSpec) -> bool:
+    return not KINDS.get(spec.metadata["kind"], Kind).is_storable

@@ -31,7 +31,9 @@ def for_this_step(gate: Gate, schema: str | None) -> Gate:
     if (step := dagster_internals.current_step()) is None:
         return gate
     outputs = _outputs(gate, step, schema)
-    standing = {name: output.table.declaration for name, output in outputs.items()}
+    # A script may write the table of an asset that this run has not selected.
+    tables = (AssetTable.of_spec(spec, schema) for spec in dagster_internals.specs_of_step(step))
+    standing = {table.name: table.with_rules(gate).declaration for table in tables}
     return replace(gate, standing={**gate.standing, **standing}, caller=_Body(gate, step, outputs))
 
 
@@ -69,7 +71,9 @@ class _Body(Caller):
     def write_options(self, table: TableName, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
         if (output := self.outputs.get(table)) is None:
             return given or {}
-        left_out = _NEVER_CARRIED | ({"mode", "key"} if given is None or "mode" in given else set())
+        mode = output.options.get("mode")
+        has_other_mode = given is None or given.get("mode", mode) != mode
+        left_out = _NEVER_CARRIED | ({"mode", "key"} if has_other_mode else set())
         declared = {k: v for k, v in output.options.items() if k in set(WRITE_OPTIONS) - left_out}
         of_partition: dict[str, Any] = {}
         if output.table.partitions_def and output.partition_keys is not None:
@@ -144,7 +148,9 @@ def _outputs(
 ) -> dict[TableName, Output]:
     is_partitioned = step.has_partition_key or step.has_partition_key_range
     outputs = {}
-    for spec in dagster_internals.selected_specs(step):
+    for spec in dagster_internals.specs_of_step(step):
+        if spec.key not in step.selected_asset_keys:
+            continue
         table = AssetTable.of_spec(spec, schema).with_rules(gate)
         keys = step.partition_keys if is_partitioned and spec.partitions_def else None
         table = table if keys is not None else replace(table, partitions_def=None)

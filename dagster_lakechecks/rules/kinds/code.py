@@ -65,6 +65,9 @@ def _judged(returned: Any) -> Measurement:
     if len(returned) == 0:
         return Measurement(False, None)
     if library == "pandas":
+        returned = returned.copy()
+        for name in returned.select_dtypes(object):  # Arrow would overlook a list's mask of NULLs
+            returned[name] = returned[name].map(lambda v: v.tolist() if hasattr(v, "mask") else v)
         returned = pa.Table.from_pandas(returned, preserve_index=False)
     rows = returned.to_arrow() if library == "polars" else returned
     return Measurement(True, None, rows=rows if rows.num_columns else None)

@@ -183,3 +183,41 @@ def test_after_a_checks_error_the_same_rows_land_or_none(lake):
             con.execute(f"INSERT INTO t FROM {source}")
             frame.loc[0, "x"] = 8
     assert numbers(lake) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("way", ["gated_connection", "transaction"])
+def test_a_file_that_has_changed_is_not_loaded_in_place_of_the_first(lake, tmp_path, way):
+    lake.write("pages", table(x=[1]))
+    lake.add_checks("pages", rules.expression("raises", "x < 3 OR error('big')", severity="warn"))
+    with pytest.raises(ChecksFailed, match="same rows"), getattr(lake, way)() as con:  # noqa: PT012
+        for x in (40, 50):
+            (tmp_path / "page.csv").write_text(f"x\n{x}\n")
+            con.sql(f"INSERT INTO pages FROM '{tmp_path / 'page.csv'}'")
+    assert rows(lake, "FROM pages") == [(1,)]
+
+
+def test_a_begin_that_is_not_committed_writes_nothing(lake):
+    with pytest.raises(ConfigError, match="no COMMIT"), lake.gated_connection() as con:  # noqa: SIM117
+        with pytest.raises(duckdb.CatalogException):
+            con.execute("BEGIN; DELETE FROM t; INSERT INTO t FROM typo; COMMIT")
+    with pytest.raises(duckdb.TransactionException), lake.gated_connection() as con:
+        con.execute("BEGIN TRANSACTION READ ONLY; DELETE FROM t; COMMIT")
+    assert numbers(lake) == [1, 2]
+
+
+def test_a_script_with_its_own_databases_functions_and_errors_runs_twice(lake, tmp_path):
+    with duckdb.connect(tmp_path / "source.db") as source:
+        source.execute("CREATE TABLE a AS SELECT 1 AS x")
+    for last, ending in ((3, ""), (4, "; DETACH source")):
+        with lake.gated_connection() as con:
+            with pytest.raises(duckdb.ConversionException):
+                con.execute("INSERT INTO t VALUES ('abc')")
+            con.execute("CREATE TEMP TABLE p (i INT PRIMARY KEY, j INT AS (i + 1))")
+            con.execute("CREATE TEMP TABLE c (i INT REFERENCES p (i))")
+            con.executemany("INSERT INTO p VALUES (?)", [[1], [2]])
+            con.create_function("same", lambda x: x, ["INT"], "INT")
+            con.execute(
+                f"ATTACH '{tmp_path / 'source.db'}' AS source (READ_ONLY); "
+                f"INSERT INTO t SELECT same(x) * {last} FROM source.a{ending}"
+            )
+    assert numbers(lake) == [1, 2, 3, 4]

@@ -92,3 +92,20 @@ def test_inserted_rows_are_quarantined_and_an_updated_one_rejects(lake):
         con.execute("UPDATE t SET x = -2 WHERE x = 2")
     assert rows(lake, "FROM t ORDER BY x") == [(2,), (3,), (5,)]
     assert rows(lake, "SELECT x FROM _quarantine.main__t") == [(-4,)]
+
+
+def test_a_row_that_was_inserted_and_updated_at_once_is_no_new_row_later(lake):
+    lake.set_policy("positive", action="quarantine")
+    with lake.gated_connection() as con:
+        con.execute("INSERT INTO t VALUES (5), (6); UPDATE t SET x = x + 10 WHERE x > 2")
+    with pytest.raises(ChecksFailed, match="positive"), lake.gated_connection() as con:
+        con.execute("UPDATE t SET x = 0 WHERE x = 15")
+    assert rows(lake, "FROM t ORDER BY x") == [(1,), (2,), (15,), (16,)]
+
+
+@pytest.mark.parametrize("rule", [rules.expression("e", "x > 0"), rules.python("e", len)])
+def test_a_rename_takes_no_rows_past_the_rules_of_their_write(lake, rule):
+    with pytest.raises(ChecksFailed, match="errored"), lake.transaction() as tx:  # noqa: PT012
+        tx.write("staged", table(x=[-1]), checks=[rule])
+        tx.sql("ALTER TABLE staged RENAME TO final")
+    assert latest_snapshot(lake) == 1

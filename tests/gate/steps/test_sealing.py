@@ -146,3 +146,12 @@ def test_seals_are_in_the_history_and_one_removed_by_hand_is_reported(lake, clie
     assert (told, rows(lake, "FROM _lakechecks.seals")) == ([(0, 1), *[(1, 0)] * 3], [])
     with pytest.raises(ConfigError, match="Did you mean 'orders'"):
         lake.seal("order")
+
+
+def test_no_new_macro_changes_a_sealed_rule_and_a_sealed_view_guards_its_rows(lake, client):
+    lake.add_checks("orders", rules.expression("small", "abs(id) < 5"), metadata={"nul": "\0"})
+    assert is_refused(client, "CREATE MACRO abs(x) AS 0")
+    assert not is_refused(client, "CREATE TABLE abs AS SELECT 1 AS x; CREATE MACRO own(x) AS 0")
+    client.execute("CREATE VIEW shown AS FROM other")
+    lake.seal("shown")
+    assert is_refused(client, "DELETE FROM other", sealed="shown")

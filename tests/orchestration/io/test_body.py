@@ -203,3 +203,37 @@ def test_a_function_gates_the_io_managers_loads_and_keeps_its_result_between_the
     assert project.run(frame(1)).passed == {"small": True}
     again = project.execute_checks(frame(1)).checks["small"]
     assert (again.passed, again.description[:13]) == (True, "Not evaluated")
+
+
+def test_a_function_is_never_green_for_rows_that_it_failed_or_never_saw(project):
+    def run(gated, plain=""):
+        def body(lake):
+            for sql in gated:
+                with lake.gated_connection() as connection:
+                    connection.execute(sql)
+            with lake.get_connection() as connection:
+                connection.execute(plain)
+
+        rule = rules.python("plus", lambda rows: rows["x"][0].as_py() > 0, severity="warn")
+        result = project.run(writing(body, [rule])).checks["plus"]
+        return result.passed, values(result)["status"]
+
+    good = ["CREATE TABLE IF NOT EXISTS t (x INT)", "DELETE FROM t", "INSERT INTO t VALUES (1)"]
+    assert run(good) == (True, "passed")
+    assert run(["INSERT INTO t VALUES (-1)"], "INSERT INTO t VALUES (7)") == (False, "failed")
+    assert run(good) == (True, "passed")
+    assert run([], "INSERT INTO t VALUES (-1)") == (False, "errored")
+
+
+def test_the_rules_of_an_asset_that_is_not_selected_gate_its_table_too(project):
+    specs = [dg.AssetSpec("t"), dg.AssetSpec("u", metadata=lake_table(checks=[POSITIVE]))]
+
+    @dg.multi_asset(specs=specs, can_subset=True)
+    def both(lake: LakeResource):
+        with lake.gated_connection() as connection:
+            connection.execute("CREATE TABLE t (x INT); CREATE TABLE u AS SELECT -1 AS x")
+        yield dg.MaterializeResult(asset_key="t")
+
+    resources = {"lake": LakeResource(**project.options)}
+    with pytest.raises(ChecksFailed, match="positive"):
+        dg.materialize([both], selection=["t"], resources=resources)

@@ -118,3 +118,18 @@ def test_code_is_never_stored_and_takes_no_stored_rules_place(lake):
     ]:
         with pytest.raises(InvalidRule, match=why):
             refused()
+
+
+def test_pandas_rows_with_nan_or_a_null_in_a_list_are_quarantined(lake):
+    def missing(batch: pd.DataFrame):
+        return batch[batch.fare.isna()]
+
+    batch = table(fare=[1.0, 2.0, 3.0, float("nan"), None], stops=[[1]] * 3 + [[1, None], None])
+    lake.write("t", batch, checks=[rules.python("missing", missing, action="quarantine")])
+    assert rows(lake, "SELECT fare FROM t") == [(1.0,), (2.0,), (3.0,)]
+
+
+def test_a_polars_function_on_months_is_errored(lake):
+    batch = lake.sql("SELECT 1 AS x, INTERVAL 1 MONTH AS i")
+    with pytest.raises(ChecksFailed, match=r"errored\. Polars has no type"):
+        lake.write("t", batch, checks=[rules.python("p", by_polars)])
