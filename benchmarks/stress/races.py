@@ -13,9 +13,10 @@ from dataclasses import dataclass, field
 
 import duckdb
 import pyarrow as pa
+import tenacity
 
 from benchmarks.stress.workers import in_processes, require
-from dagster_lakechecks import ChecksFailed, Lake, rules
+from dagster_lakechecks import ChecksFailed, CommitConflict, Lake, rules
 from tests.plain import plain_client
 
 SHOPS = ("a", "b")
@@ -39,6 +40,12 @@ class Load:
             "delete": f"DELETE FROM {self.shop}.customers WHERE id = {self.customer}",
         }[self.kind]
 
+    # A script is not run again for us, and the plain client's attempt can get in its way.
+    @tenacity.retry(
+        retry=tenacity.retry_if_exception_type(CommitConflict),
+        stop=tenacity.stop_after_attempt(4),
+        reraise=True,
+    )
     def send(self, lake):
         if self.by_sql:
             with lake.gated_connection() as connection:
