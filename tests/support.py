@@ -2,9 +2,14 @@
 
 import json
 import re
+from collections import Counter
 from pathlib import Path
 
 import pyarrow as pa
+
+from dagster_lakechecks.catalog import key_index, key_segments
+from dagster_lakechecks.catalog.key_index import ANY_ROW, KeyIndex
+from dagster_lakechecks.catalog.tables import PENDING
 
 ROOT = Path(__file__).parents[1]
 MTCARS = ROOT / "example_defs" / "data" / "mtcars.csv"
@@ -36,3 +41,18 @@ def stamp(lake, snapshot_id=None):
 
 def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def indexing_everything(monkeypatch):
+    """Make the smallest table worth a key index. Gives a tally of what that leaves to be read."""
+    tally, ruling_out = Counter(), KeyIndex._ruling_out
+
+    def counted(*arguments):
+        left = ruling_out(*arguments)
+        tally[{PENDING: "no file", ANY_ROW: "all files"}.get(left, "some files")] += 1
+        return left
+
+    monkeypatch.setattr(key_segments, "MIN_ROWS", 0)
+    monkeypatch.setattr(key_index, "_MIN_ROWS_FOR_EACH_KEY", 0)
+    monkeypatch.setattr(KeyIndex, "_ruling_out", counted)
+    return tally

@@ -6,19 +6,19 @@ import copy
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 
 from dagster_lakechecks.catalog import attach, planner
 from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.catalog.locks import Lock
-from dagster_lakechecks.catalog.metadata import Metadata
+from dagster_lakechecks.catalog.metadata import Metadata, lake_option
 from dagster_lakechecks.catalog.paths import CatalogPaths
 from dagster_lakechecks.catalog.secrets import redact
 from dagster_lakechecks.model.errors import (
@@ -54,6 +54,11 @@ _SETTINGS_THAT_CHANGE_COUNTS = (
 )
 
 
+class Storage(NamedTuple):
+    data_path: str
+    is_encrypted: bool
+
+
 class Database:
     """A DuckDB instance with one lake attached. Threads may share it."""
 
@@ -64,6 +69,8 @@ class Database:
         """False where no message may quote a row's values."""
         self.inlining_tables: set[int] = set()
         """The ids of those for which `inlining.renewed` has yet to turn inlining off again."""
+        self.key_segments: dict[Hashable, dict[str, Any]] = {}
+        """The parts of the key index that have been read, by key and by name."""
         try:
             self._root: duckdb.DuckDBPyConnection | None = attach.connect(config)
             planner.make_sound(self._root, config)
@@ -144,9 +151,12 @@ class Database:
 
     def paths(self, connection: duckdb.DuckDBPyConnection) -> CatalogPaths:
         """Where the lake's files lie, as this connection sees the catalog."""
-        query = "SELECT data_path FROM ducklake_settings(?)"
-        ((folder,),) = connection.execute(query, [self.alias]).fetchall()
-        return CatalogPaths(connection, attach.own_tables(self.config), folder)
+        return CatalogPaths(connection, attach.own_tables(self.config), self.storage.data_path)
+
+    @cached_property
+    def storage(self) -> Storage:
+        ((folder,),) = self.ask(f"SELECT data_path FROM ducklake_settings({literal(self.alias)})")
+        return Storage(folder, lake_option(self.metadata.options(), "encrypted") == "true")
 
     @cached_property
     def engine(self) -> str:

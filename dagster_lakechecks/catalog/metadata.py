@@ -190,7 +190,7 @@ class Metadata:
         rows = self.read(
             "SELECT schema_name, table_name, table_id FROM {schema}ducklake_table t "
             "JOIN {schema}ducklake_schema s USING (schema_id) "
-            f"WHERE {_alive('t', snapshot_id)} AND {_alive('s', snapshot_id)}"
+            f"WHERE {alive('t', snapshot_id)} AND {alive('s', snapshot_id)}"
         )
         return {TableName(schema, name): int(id_) for schema, name, id_ in rows}
 
@@ -205,7 +205,7 @@ class Metadata:
             "SELECT schema_name, macro_name, i.sql, i.type FROM {schema}ducklake_macro m "
             "JOIN {schema}ducklake_macro_impl i USING (macro_id) "
             "JOIN {schema}ducklake_schema s USING (schema_id) "
-            f"WHERE {_alive('m', snapshot_id)} AND {_alive('s', snapshot_id)}"
+            f"WHERE {alive('m', snapshot_id)} AND {alive('s', snapshot_id)}"
         )
         return [(TableName(schema, name), sql, kind == "table") for schema, name, sql, kind in rows]
 
@@ -286,7 +286,7 @@ def _id(value: int | str | None) -> int | None:
     return None if value is None else int(value)
 
 
-def _alive(row: str, snapshot_id: int) -> str:
+def alive(row: str, snapshot_id: int) -> str:
     return (
         f"{row}.begin_snapshot <= {snapshot_id:d} "
         f"AND ({row}.end_snapshot IS NULL OR {row}.end_snapshot > {snapshot_id:d})"

@@ -32,11 +32,16 @@ def name_of(path: str) -> str:
     return path.replace(os.sep, "/").rpartition("/")[2]
 
 
+def as_pattern(path: str) -> str:
+    """For DuckDB's readers, which take `*` and `[` in a path for wildcards."""
+    return glob.escape(path)
+
+
 def size(connection: duckdb.DuckDBPyConnection, path: str) -> int | None:
     """None where there is no such file."""
     if on_disk := local(path):
         return on_disk.stat().st_size if on_disk.exists() else None
-    found = connection.execute("SELECT size FROM read_blob(?)", [glob.escape(path)]).fetchall()
+    found = connection.execute("SELECT size FROM read_blob(?)", [as_pattern(path)]).fetchall()
     return int(found[0][0]) if found else None
 
 
@@ -58,7 +63,7 @@ def find(connection: duckdb.DuckDBPyConnection, folder: str, pattern: str) -> di
                     found[file.relative_to(on_disk).as_posix()] = file.stat().st_mtime
         return found
     rows = connection.execute(
-        "SELECT filename, epoch(last_modified) FROM read_blob(?)", [glob.escape(folder) + pattern]
+        "SELECT filename, epoch(last_modified) FROM read_blob(?)", [as_pattern(folder) + pattern]
     ).fetchall()
     return {path[len(folder) :]: written for path, written in rows if path.startswith(folder)}
 
@@ -78,7 +83,7 @@ class CatalogPaths:
             f"FROM {self.schema}.ducklake_table t "
             f"LEFT JOIN {self.schema}.ducklake_schema s USING (schema_id)"
         ).fetchall()
-        return {row[0]: _join(_join(self.data_path, *row[1:3]), *row[3:]) for row in rows}
+        return {row[0]: join(join(self.data_path, *row[1:3]), *row[3:]) for row in rows}
 
     def files(self, where: str = "true") -> list[str]:
         """Data and delete files. `where` can read `id` and `end_snapshot`, and end in a LIMIT."""
@@ -91,7 +96,7 @@ class CatalogPaths:
             f"SELECT table_id, path, path_is_relative FROM ({both}) WHERE {where}"
         ).fetchall()
         folders = self.table_folders()
-        return [_join(folders.get(id_, self.data_path), *path) for id_, *path in rows]
+        return [join(folders.get(id_, self.data_path), *path) for id_, *path in rows]
 
     def scheduled(self) -> list[tuple[int, str, float]]:
         """The id and the path of each file that is scheduled for deletion, and since when."""
@@ -99,8 +104,8 @@ class CatalogPaths:
             "SELECT data_file_id, path, path_is_relative, epoch(schedule_start::TIMESTAMPTZ) "
             f"FROM {self.schema}.ducklake_files_scheduled_for_deletion"
         ).fetchall()
-        return [(id_, _join(self.data_path, *path), since) for id_, *path, since in rows]
+        return [(id_, join(self.data_path, *path), since) for id_, *path, since in rows]
 
 
-def _join(folder: str, path: str | None, is_relative: bool | None) -> str:
+def join(folder: str, path: str | None, is_relative: int | None) -> str:
     return path if path and not is_relative else folder + (path or "")

@@ -12,6 +12,8 @@ from dagster_lakechecks.sql.quoting import identifier, literal
 INTEGERS = frozenset(
     f"{sign}{size}" for sign in ("", "U") for size in ("TINYINT", "SMALLINT", "INTEGER", "BIGINT")
 )
+PENDING = "(snapshot_id IS NULL)"
+"""True for the rows that the open transaction has inserted or updated."""
 
 
 @dataclass(frozen=True)

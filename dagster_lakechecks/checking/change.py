@@ -66,3 +66,5 @@ class Load:
     measured: Measured = field(default_factory=dict)
     is_write: bool = False
     """False for checks that run on the lake as it stands."""
+    steady_ids: Mapping[TableName, int] = field(default_factory=dict)
+    """The committed tables whose columns, and whose older rows, read as they did."""

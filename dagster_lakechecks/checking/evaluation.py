@@ -2,7 +2,8 @@
 
 import math
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -11,9 +12,11 @@ import duckdb
 
 from dagster_lakechecks.catalog import row_counts
 from dagster_lakechecks.catalog.database import Session, is_outage
+from dagster_lakechecks.catalog.key_index import KeyIndex
 from dagster_lakechecks.checking import functions
 from dagster_lakechecks.checking.change import Load, Rows
 from dagster_lakechecks.checking.incremental.counting import Count, Counter
+from dagster_lakechecks.checking.incremental.totals import Answer, Totals
 from dagster_lakechecks.checking.samples import take_sample
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.checking.stamps import Chain
@@ -21,12 +24,11 @@ from dagster_lakechecks.checking.verdict import Terms, judge
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName
 from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.result import IN_PYTHON, CheckResult, Status
-from dagster_lakechecks.rulebook.book import Entry, Rulebook, read_check
+from dagster_lakechecks.rulebook.book import Entry, Rulebook, read_own
 from dagster_lakechecks.rulebook.editing import require_real_columns, why_unbound
 from dagster_lakechecks.rules.kinds._kind import EvaluatedKind, Evidence, FigureKind, FunctionKind
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.quoting import identifier
-from dagster_lakechecks.sql.reading import qualify
 
 _SHORT_CUT_FAILED = "checking it in parts raised an error"
 
@@ -62,8 +64,9 @@ class Evaluator:
         self._setbacks = setbacks
         self._why_full = why_full or ("force_full is set" if options.force_full else None)
         self._chain = Chain(session.database, load.base_snapshot, book.table_ids)
-        self._scans = Scans(session)
-        self._counter = Counter(self._scans, load, self._chain)
+        self._scans = Scans(session, KeyIndex(session, load.base_snapshot, load.steady_ids))
+        self.totals = Totals(self._scans, load, self._chain)
+        self._counter = Counter(self._scans, book.namespace, load, self._chain, self.totals)
         self._table_rows = cache(self._count_table)
 
     def result(self, entry: Entry, terms: Terms, set_aside: str | None = None) -> CheckResult:
@@ -81,7 +84,9 @@ class Evaluator:
             try:
                 with (
                     self._scans.guarding(entry),
-                    _time_limit(self._session, self._options.check_timeout),
+                    _time_limit(
+                        self._session, self._options.check_timeout, self._scans.index.seconds
+                    ),
                 ):
                     if isinstance(entry.kind, EvaluatedKind):
                         return judge(self._evaluated(result, entry.kind), policy, terms)
@@ -166,7 +171,7 @@ class Evaluator:
             n_quarantined=session.value(f"SELECT count(*) FROM ({set_aside})") if set_aside else 0,
         )
         n_shown = self._options.rows_shown(policy)
-        result = judge(replace(result, value=self._figure(entry, n_shown)), policy, terms)
+        result = judge(replace(result, value=self._figure(entry, n_shown, count)), policy, terms)
         if result.ok:
             return result
         own = count.new_rows if count.n_new else None
@@ -174,7 +179,8 @@ class Evaluator:
         if kept := [f"FROM ({select})" for select in (rows, set_aside) if select]:
             self.failing_rows[entry.name] = " UNION ALL BY NAME ".join(kept)
         # Finding examples of old failures could cost the scan that the short cut has just saved.
-        shown = own or set_aside or (rows if result.rejects or count.method == "full" else None)
+        may_scan = result.rejects or count.method == "full"
+        shown = own or set_aside or count.examples or (rows if may_scan else None)
         return replace(result, sample=take_sample(session, shown, n_shown)) if shown else result
 
     def _in_scope(
@@ -206,12 +212,13 @@ class Evaluator:
                 return change.n_rows
         return int(self._session.value(f"SELECT count(*) FROM {self._session.table(table)}"))
 
-    def _figure(self, entry: Entry, n_shown: int) -> float | None:
+    def _figure(self, entry: Entry, n_shown: int, count: Count) -> float | None:
         kind = entry.kind
         if not isinstance(kind, FigureKind) or (n_shown == 0 and kind.shows_value):
             return None
-        sql = qualify(kind.figure(), self._namespace, (kind.table.schema, "main"))
-        sql = self._scans.query(read_check(sql, self._namespace), sql)
+        sql, reading = read_own(kind.figure(), kind.table, self._namespace)
+        answer = self._counter.over_totals(reading, entry) if count.examples else None
+        sql = answer.select if isinstance(answer, Answer) else self._scans.query(reading, sql)
         value = self._session.value(f"SELECT TRY_CAST(value AS DOUBLE) FROM ({sql})")
         return value if value is not None and math.isfinite(value) else None
 
@@ -250,17 +257,19 @@ def blank_result(entry: Entry) -> CheckResult:
 
 
 @contextmanager
-def _time_limit(session: Session, seconds: float | None) -> Iterator[None]:
+def _time_limit(
+    session: Session, seconds: float | None, excused: Callable[[], float]
+) -> Iterator[None]:
+    """`excused` tells the seconds that don't count, since building an index decides no verdict."""
     if seconds is None:
         yield
         return
-    done = threading.Event()
+    done, end = threading.Event(), time.monotonic() - excused() + seconds
 
     def watch() -> None:
-        wait = seconds
-        while not done.wait(wait):  # an interrupt between two statements is lost, so repeat it
-            session.connection.interrupt()
-            wait = 0.02
+        while not done.wait(max(end + excused() - time.monotonic(), 0.02)):
+            if time.monotonic() >= end + excused():
+                session.connection.interrupt()  # it is lost between two statements, so repeat it
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()

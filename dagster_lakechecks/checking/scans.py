@@ -8,6 +8,7 @@ import duckdb
 from dagster_lakechecks.catalog import float_files, planner
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.float_files import has_floats, past_statistics
+from dagster_lakechecks.catalog.key_index import KeyIndex
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
@@ -27,8 +28,9 @@ NOT_CARRIED_OVER = (
 class Scans:
     """SELECTs over one transaction's tables, whose columns must not change any more."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, index: KeyIndex | None = None) -> None:
         self.session = session
+        self.index = index or KeyIndex(session, 0, {})
         self.describe = cache(lambda relation: describe(session, relation))
         self._misleading = cache(lambda: float_files.misleading(session.database))
 

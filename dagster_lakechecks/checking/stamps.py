@@ -106,6 +106,12 @@ class Chain:
             if loads := [size for size in sizes if size is not None]:
                 yield sum(loads)
 
+    def was_merged(self, table: TableName) -> bool:
+        """Whether one of its recent commits was a merge."""
+        recent = islice(filter(self._touching([table], {table}), self._back()), 100)
+        writes = (write for commit in recent if commit.stamp for write in commit.stamp.writes)
+        return any((write.table, write.mode) == (table, "merge") for write in writes)
+
     def _back(self) -> Iterator[Logged]:
         return copy.copy(self._commits)  # each copy of a tee starts anew, and none reads twice
 

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import duckdb
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.checking.evaluation import Evaluator, Setbacks, blank_result
+from dagster_lakechecks.checking.evaluation import Evaluator, blank_result
 from dagster_lakechecks.checking.verdict import Terms, judge
 from dagster_lakechecks.gate.effects import Summary
 from dagster_lakechecks.model.errors import ChecksFailed
@@ -43,10 +43,9 @@ def checks_to_run(summary: Summary) -> list[Entry]:
 
 
 def decide(
-    session: Session, summary: Summary, options: GateOptions, setbacks: Setbacks, started: float
+    session: Session, summary: Summary, options: GateOptions, evaluator: Evaluator, started: float
 ) -> Report:
     """The report of a transaction that may commit. Raises `ChecksFailed` for one that may not."""
-    evaluator = Evaluator(session, summary.book, summary.load, options, setbacks)
     results = [
         evaluator.result(entry, _terms(summary, entry, options), summary.set_aside(entry.name))
         for entry in with_severities(checks_to_run(summary), options.severities)

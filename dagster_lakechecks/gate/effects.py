@@ -228,7 +228,15 @@ class Summary:
                 n_rows, day = batches.get(written.table, (0, None))
                 batches[written.table] = n_rows + size, written.options.business_date or day
         measured = {key: found for w in self.log for key, found in w.measured.items()}
-        return Load(self.base, self.changes, batches, self.redefined_checks, measured, True)
+        redefined = self.redefined_checks
+        return Load(self.base, self.changes, batches, redefined, measured, True, self.steady_ids)
+
+    @property
+    def steady_ids(self) -> dict[TableName, int]:
+        reshaped = {
+            written.table for written in self.log if written.change and written.change.why_full
+        }
+        return {table: id_ for table, id_ in self.book.table_ids.items() if table not in reshaped}
 
 
 Step = Callable[[Session, Summary], Iterable[Effect]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING
@@ -17,7 +17,8 @@ from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.locks import Claim, Lock
 from dagster_lakechecks.catalog.metadata import StoredOption, lake_option
 from dagster_lakechecks.checking.digest import table_digest
-from dagster_lakechecks.checking.evaluation import Aborted, Setbacks
+from dagster_lakechecks.checking.evaluation import Aborted, Evaluator, Setbacks
+from dagster_lakechecks.checking.incremental.totals import Totals
 from dagster_lakechecks.gate import decision
 from dagster_lakechecks.gate.effects import Step, Summary
 from dagster_lakechecks.gate.steps import rule_changes, sealing, statement, tracking
@@ -79,17 +80,17 @@ class Passage:
                 self._apply(tracking.find_rows)
                 self._apply(sealing.settle)
                 self._require_claimed()
+                session, summary, options = self._session, self.summary, self._gate.options
+                evaluator = Evaluator(session, summary.book, summary.load, options, setbacks)
                 try:
-                    report = decision.decide(
-                        self._session, self.summary, self._gate.options, setbacks, started
-                    )
+                    report = decision.decide(session, summary, options, evaluator, started)
                 except Aborted as abort:
                     try:
                         self._replay()
                     except QueryFailed as error:
                         raise QueryFailed(f"{error} The check is {abort}") from None
                 else:
-                    return self._commit(report)
+                    return self._commit(report, evaluator.totals)
 
     def _begin(self) -> None:
         self._session = session = self._sessions.enter_context(self._new_session())
@@ -113,7 +114,7 @@ class Passage:
         for step in self._steps:
             self._apply(step)
 
-    def _commit(self, report: Report) -> Commit:
+    def _commit(self, report: Report, totals: Totals) -> Commit:
         summary, options, database = self.summary, self._options, self._database
         writes, ids = self._described_writes(), summary.present_ids
         if options.dry_run:
@@ -148,6 +149,8 @@ class Passage:
             return Commit(summary.base, report, False, writes)
         known_ids = changed_ids if changed <= ids.keys() else None
         statistics.mend_after_commit(database, made, earlier_bounds, known_ids)
+        with suppress(duckdb.Error):  # the commit has landed, and the next can do without them
+            totals.save(made, str(stamp.commit_id))
         return Commit(made, report, True, writes)
 
     def _watched(self) -> set[TableName] | None:

@@ -16,7 +16,7 @@ from dagster_lakechecks.catalog.locks import Claim
 from dagster_lakechecks.catalog.metadata import StoredOption
 from dagster_lakechecks.gate.effects import Compacted, Effect, Step, Summary
 from dagster_lakechecks.gate.gate import Gate
-from dagster_lakechecks.maintenance import deleting, zeros
+from dagster_lakechecks.maintenance import caches, deleting, zeros
 from dagster_lakechecks.model.errors import ConfigError, LakeUnavailable
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions
@@ -43,6 +43,8 @@ class UpkeepReport:
     """What was left undone, and why."""
     columns_mended: int = 0
     """Columns whose statistics could have hidden rows from a reader."""
+    cache_files_deleted: int = 0
+    """Parts of the key index, and saved totals, that no load needs any more."""
 
     def __str__(self) -> str:
         summary = (
@@ -52,6 +54,8 @@ class UpkeepReport:
         )
         if self.columns_mended:
             summary += f" Columns with mended statistics: {self.columns_mended:,}."
+        if self.cache_files_deleted:
+            summary += f" Cache files deleted: {self.cache_files_deleted:,}."
         return "\n".join([summary, *self.notes])
 
 
@@ -81,9 +85,9 @@ def upkeep(
         n_compacted, notes = _compact(database, commit, max_deleted)
         n_expired = _expire(database, commit, _ago(keep))
         gone = deleting.delete_files(database, _ago(grace), _ago(max(grace, YOUNGEST_ORPHAN)))
-    return UpkeepReport(
-        n_compacted, n_expired, len(gone.old), len(gone.orphans), (*notes, *gone.notes), n_mended
-    )
+        n_cleared = caches.tidy(gate)
+    n_deleted, notes = (len(gone.old), len(gone.orphans)), [*notes, *gone.notes]
+    return UpkeepReport(n_compacted, n_expired, *n_deleted, tuple(notes), n_mended, n_cleared)
 
 
 def require_valid(keep: object, grace: object, max_deleted: object) -> None:

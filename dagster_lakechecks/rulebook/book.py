@@ -16,7 +16,7 @@ from dagster_lakechecks.rules.kinds._kind import KINDS, EvaluatedKind, Kind, kin
 from dagster_lakechecks.sql.identity import is_as_stored
 from dagster_lakechecks.sql.namespace import Namespace, View
 from dagster_lakechecks.sql.quoting import qualified
-from dagster_lakechecks.sql.reading import Reading, read
+from dagster_lakechecks.sql.reading import Reading, qualify, read
 
 
 @dataclass(frozen=True)
@@ -148,6 +148,12 @@ def with_severities(entries: Iterable[Entry], severities: Mapping[str, Severity]
 
 def read_check(sql: str, namespace: Namespace) -> Reading:
     return read(sql, namespace, (CHECKS_SCHEMA, "main"))
+
+
+def read_own(sql: str, table: TableName, namespace: Namespace) -> tuple[str, Reading]:
+    """A query that a kind spells for its table, as it would be stored, and as it is then read."""
+    stored = qualify(sql, namespace, (table.schema, "main"))
+    return stored, read_check(stored, namespace)
 
 
 def _record_of(view: View, stored: Record | None, namespace: Namespace) -> Record:

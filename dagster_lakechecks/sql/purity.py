@@ -66,7 +66,8 @@ VIRTUAL_COLUMNS = _words("file_index file_row_number filename rowid snapshot_id"
 
 def is_scalar(function: str) -> bool:
     """Whether a built-in function, pure or not, works on one row at a time."""
-    return function in SCALARS or (function not in AGGREGATES and function in _builtin_scalars())
+    is_known = function in SCALARS or function == "now"  # listing the others takes long
+    return is_known or (function not in AGGREGATES and function in _builtin_scalars())
 
 
 @cache

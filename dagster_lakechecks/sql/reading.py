@@ -12,6 +12,7 @@ from dagster_lakechecks.sql import purity, side_effects, syntax, trees
 from dagster_lakechecks.sql.identity import fingerprint
 from dagster_lakechecks.sql.namespace import Namespace, View
 from dagster_lakechecks.sql.quoting import CLOCK_COLUMNS
+from dagster_lakechecks.sql.shapes import totals
 from dagster_lakechecks.sql.shapes.sides import SOURCE, with_ctes
 from dagster_lakechecks.sql.syntax import Node
 from dagster_lakechecks.sql.trees import ELSEWHERE, table_of
@@ -72,6 +73,10 @@ class Reading:
         return {table for table in self.tables_used if trees.is_linear(self.tree, table)}
 
     @cached_property
+    def totalled(self) -> totals.Totalled | None:
+        return totals.totalled(self.tree)
+
+    @cached_property
     def named_columns(self) -> set[str] | None:
         return trees.named_columns(self.tree)
 
@@ -109,14 +114,15 @@ def read(sql: str, namespace: Namespace, schemas: Sequence[str]) -> Reading:
 
 def qualify(sql: str, namespace: Namespace, schemas: Sequence[str]) -> str:
     """A SELECT as DuckLake will store it, with three-part names that nothing can shadow."""
-    namespace.memo.of(_require_no_writer, sql)
-    sql = syntax.render(_Reader(namespace, inline=False).visit(syntax.parse(sql), schemas, {}))
-    return syntax.render(syntax.parse(sql))  # parsing normalises, as it will on each later read
-
-
-def _require_no_writer(sql: str) -> bool:
-    side_effects.require_reading(sql, Namespace(""), "A rule", InvalidRule)
-    return True
+    key = (qualify, sql, namespace.alias, *schemas)
+    stored, lookups = namespace.memo.get(key, ("", {}))
+    if not stored or any(namespace.lookup(name) != meant for name, meant in lookups.items()):
+        side_effects.require_reading(sql, Namespace(""), "A rule", InvalidRule)
+        reader = _Reader(namespace, inline=False)
+        stored = syntax.render(reader.visit(syntax.parse(sql), schemas, {}))
+        stored = syntax.render(syntax.parse(stored))  # parsing normalises, as each later read will
+        namespace.memo.keep(key, (stored, reader.found.lookups))
+    return str(stored)
 
 
 _Ctes = Mapping[str, "tuple[Node, list[str]] | None"]

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.float_files import past_statistics
-from dagster_lakechecks.catalog.tables import Column
+from dagster_lakechecks.catalog.key_index import ANY_ROW, KeyIndex
+from dagster_lakechecks.catalog.tables import PENDING, Column
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.sql.quoting import identifier, identifiers
@@ -44,7 +45,31 @@ def require_sound_keys(load: Intake, key: Sequence[Column], rows: str) -> None:
 
 
 def key_predicate(session: Session, key: Sequence[Column], rows: str) -> str:
-    """True for the table's rows whose key is in `rows`. Constant bounds let DuckLake skip files."""
+    """True for the table's rows whose key is in `rows`."""
+    return f"({_in_range(session, key, rows)} AND {_among(key, rows)})"
+
+
+def located(load: Intake, key: Sequence[Column], rows: str, index: KeyIndex) -> str:
+    """The same for the batch. Keys in no order are sought once, and then go by their row ids."""
+    session, name = load.session, load.session.table(load.table)
+    if not load.batch.n_rows:
+        return "false"
+    in_range, listed = _in_range(session, key, rows), [column.name for column in key]
+    keys, left = f"SELECT {identifiers(listed)} FROM {rows}", f"FROM {name} WHERE {in_range}"
+    files = index.narrowing(
+        load.table, listed, keys, load.batch.n_rows, f"{left} AND NOT {PENDING}"
+    )
+    by_key = f"({in_range} AND {files or ANY_ROW} AND {_among(key, rows)})"
+    if files in (None, PENDING) or any(fold(c.name) == "rowid" for c in load.existing or ()):
+        return by_key
+    ids, n_found = session.keep(f"SELECT rowid AS id FROM {name} WHERE {by_key}", "held")
+    by_id = f"({files} AND rowid IN (SELECT id FROM {ids}))"
+    is_exact = session.value(f"SELECT count(*) FROM {name} WHERE {by_id}") == n_found
+    return by_id if is_exact else by_key  # row ids can repeat
+
+
+def _in_range(session: Session, key: Sequence[Column], rows: str) -> str:
+    """Constant bounds let DuckLake skip files."""
     conditions = []
     for column in key:
         name, type_ = identifier(column.name), Type.parse(session, column.type)
@@ -52,16 +77,25 @@ def key_predicate(session: Session, key: Sequence[Column], rows: str) -> str:
         if not type_.children and type_.kind not in FLOATS:  # statistics leave NaN out
             bounds = session.bind(f"(SELECT [min({name}), max({name})] FROM {rows})")
             conditions.append(f"{name} >= {bounds}[1] AND {name} <= {bounds}[2]")
+    return " AND ".join(conditions)
+
+
+def _among(key: Sequence[Column], rows: str) -> str:
     listed = ", ".join(past_statistics(identifier(column.name), column.type) for column in key)
-    return f"({' AND '.join(conditions)} AND ({listed}) IN (SELECT {listed} FROM {rows}))"
+    return f"({listed}) IN (SELECT {listed} FROM {rows})"
 
 
 def completed(
-    load: Intake, key: Sequence[Column], rows: str, columns: Sequence[Column], plan: SchemaPlan
+    load: Intake,
+    key: Sequence[Column],
+    rows: str,
+    held: str,
+    columns: Sequence[Column],
+    plan: SchemaPlan,
 ) -> str:
     """A copy of `rows` in which the columns that the batch lacks keep the table's values."""
     session, listed = load.session, [column.name for column in key]
-    matched = f"(FROM {session.table(load.table)} WHERE {key_predicate(session, key, rows)})"
+    matched = f"(FROM {session.table(load.table)} WHERE {held})"
     values = ", ".join(
         f"given.{name}"
         if fold(column.name) in plan.transfers

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.catalog.key_index import KeyIndex
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
@@ -78,6 +79,7 @@ def prepare(
     existing: tuple[Column, ...] | None,
     batch: Batch,
     options: WriteOptions,
+    index: KeyIndex | None = None,
 ) -> Prepared:
     """Create or alter the table in the open transaction. No row of the batch is written yet."""
     load = Intake(session, table, existing, batch, options)
@@ -85,14 +87,17 @@ def prepare(
     key = _prove(load, plan)
     columns = (ddl.create_table if existing is None else ddl.alter_table)(load, plan)
     rows = _projection(load, plan, columns)
+    if index is None or plan.changes:
+        index = KeyIndex(session, 0, {})
+    held = merging.located(load, key, rows, index) if key else "false"
     if _needs_copy(load, plan):
         if key:
-            rows = merging.completed(load, key, rows, columns, plan)
+            rows = merging.completed(load, key, rows, held, columns, plan)
         else:
             rows, _ = session.keep(f"FROM {rows}", "filled")
     replaces: str | None = _slice(load, columns, rows)
     if options.mode == "merge":
-        replaces = merging.key_predicate(session, key, rows) if batch.n_rows else "false"
+        replaces = held
     elif options.mode == "append":
         replaces = None
     return Prepared(
@@ -111,7 +116,9 @@ def prepare(
 def narrow(session: Session, prepared: Prepared, rows: str, n_rows: int) -> Prepared:
     """The write of only some of the prepared rows. A merge then leaves the other keys alone."""
     key = prepared.key
-    replaces = merging.key_predicate(session, key, rows) if key else prepared.replaces
+    replaces = prepared.replaces
+    if key:
+        replaces = f"({replaces} AND {merging.key_predicate(session, key, rows)})"
     return replace(prepared, rows=rows, n_rows=n_rows, replaces=replaces)
 
 

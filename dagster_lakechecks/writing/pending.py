@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.tables import Column, describe
+from dagster_lakechecks.catalog.tables import PENDING, Column, describe
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.sql.quoting import identifier
@@ -14,8 +14,6 @@ from dagster_lakechecks.writing.messages import count_of, example
 from dagster_lakechecks.writing.sqltypes import FLOATS, Type, any_leaf, any_of
 from dagster_lakechecks.writing.values import PLACEHOLDERS
 
-PENDING = "(snapshot_id IS NULL)"
-"""True for the rows that the open transaction has inserted or updated."""
 _FIRST_PENDING_ROW_ID = 10**18
 NEGATIVE_ZEROS = dict.fromkeys(FLOATS, lambda value: f"{value} + 0 = 0 AND signbit({value})")
 

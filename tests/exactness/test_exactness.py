@@ -14,9 +14,11 @@ from hypothesis.internal.conjecture import providers
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from dagster_lakechecks import Lake
+from dagster_lakechecks.catalog import key_segments
 from tests.exactness import views
 from tests.exactness.values import KEYS, batches
 from tests.exactness.world import World, built_in_rules
+from tests.support import indexing_everything
 
 VIEWS = views.IN_PARTS | views.IN_FULL
 TABLES = st.sampled_from(["orders", "customers"])
@@ -120,6 +122,11 @@ class Machine(RuleBasedStateMachine):
         self.world.change_rules(data.draw(checks))
         self.world.define_outside(data.draw(st.sampled_from(["VIEW", "MACRO"])), limit)
 
+    @rule(data=st.data(), delete=st.booleans())
+    def harm_caches(self, data, delete):
+        self.world.harm_caches(delete=delete)
+        self.write(data, 1, "frame", "flag", None)
+
     @rule(option=st.sampled_from(OPTIONS), table=TABLES)
     def store_option(self, option, table):
         self.world.store_option(*option, table)
@@ -143,6 +150,8 @@ class Machine(RuleBasedStateMachine):
 def test_stamps_and_reads_agree_with_a_model(monkeypatch):
     # Hypothesis also draws literals of our source, so a seed would mean what was last imported.
     monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
+    narrowings = indexing_everything(monkeypatch)
+    monkeypatch.setattr(key_segments, "MOST_ROWS", 4)
     search = settings(
         max_examples=int(os.environ.get("LAKECHECKS_EXAMPLES", "3")),
         stateful_step_count=int(os.environ.get("LAKECHECKS_STEPS", "8")),
@@ -154,15 +163,16 @@ def test_stamps_and_reads_agree_with_a_model(monkeypatch):
     )
     seeded = seed(int(os.environ.get("LAKECHECKS_SEED", "0")))(Machine)
     run_state_machine_as_test(seeded, settings=search)
+    assert narrowings.total()
 
 
 @pytest.mark.e2e
 @pytest.mark.parametrize("way", ["write", "script"])
-def test_each_shape_is_counted_in_parts_and_exactly(lake, lake_options, way):
+def test_each_shape_is_counted_in_parts_and_exactly(lake, lake_options, way, monkeypatch):
     def orders(*ids, day=1):
         return [{"id": n, "customer": n % 7, "amount": n % 10, "day": day} for n in ids]
 
-    world = World(lake, lake_options, VIEWS)
+    world, narrowings = World(lake, lake_options, VIEWS), indexing_everything(monkeypatch)
     world.change_rules(built_in_rules(5))
     customers = [{"id": n, "tier": n % 3} for n in (0, 1, 2, 2, 5)]
     first = [("orders", orders(1, 2, 9, 16, day=0), {}), ("customers", customers, {})]
@@ -178,7 +188,10 @@ def test_each_shape_is_counted_in_parts_and_exactly(lake, lake_options, way):
         ],
     ):
         getattr(world, way)(writes)
+        if "partition" in writes[0][2]:
+            world.harm_caches(delete=way == "write")
 
     incremental = {name for name, method in world.methods if method == "incremental"}
     built_in = {check.name for check in lake.list_checks() if check.kind != "view"}
     assert incremental == views.IN_PARTS.keys() | built_in
+    assert narrowings["no file"] > 0 < narrowings["some files"]

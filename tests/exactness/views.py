@@ -39,6 +39,9 @@ IN_PARTS = {
     "WHERE amount > tier * 4",
     "self_reference": "FROM orders o WHERE NOT EXISTS (FROM orders p WHERE p.id = o.customer)",
     "idle_customers": "FROM customers c WHERE NOT EXISTS (FROM orders o WHERE o.customer = c.id)",
+    "total": "SELECT count(*) FROM orders HAVING count(*) > 9",
+    "two_totals": "SELECT 1 FROM (SELECT sum(amount) AS s, bool_and(id < 30) AS low FROM "
+    "main.big_orders) WHERE low OR s > 9 * (SELECT max(tier) + count(id) FROM customers)",
     "not_in": "FROM orders WHERE customer NOT IN (SELECT id FROM customers)",
 }
 
@@ -46,7 +49,8 @@ IN_FULL = {
     "above_mean": "FROM orders WHERE amount > (SELECT avg(amount) FROM orders)",
     "distinct_rows": "SELECT DISTINCT * FROM orders WHERE amount > 5",
     "first_three": "FROM orders WHERE amount > 2 LIMIT 3",
-    "total": "SELECT count(*) FROM orders HAVING count(*) > 9",
+    "mean": "SELECT avg(amount) AS a FROM orders HAVING a = 5",
+    "distinct_total": "SELECT count(DISTINCT day) FROM orders HAVING count(DISTINCT day) > 1",
     "steps": "FROM orders QUALIFY id - lag(id) OVER (ORDER BY id) > 3",
     "rollup": "SELECT day FROM orders GROUP BY ROLLUP (day) HAVING count(*) > 3",
     "constant_branch": "SELECT id FROM orders WHERE amount > 8 UNION ALL SELECT 1",

@@ -6,8 +6,10 @@ from datetime import timedelta
 
 import duckdb
 import pyarrow as pa
+import pytest
 
 from dagster_lakechecks import ChecksFailed, Query, rules
+from dagster_lakechecks.catalog import side_files
 from tests.exactness.model import Model, as_stored, bag, comparable
 from tests.plain import plain_client
 from tests.support import stamp
@@ -26,12 +28,22 @@ def built_in_rules(limit):
         rules.accepted_values("k", ["melon", "a", "漢" * 100]),
         rules.expression("no_negative_zero", "1 / f > 0 OR 1 / s.xs[1] > 0"),
         rules.not_null("k"),
+        rules.row_count(max=limit, where="amount > 2"),
+        rules.null_rate("k", max=0.2),
+        rules.equal_row_count("customers"),
+        rules.aggregate("amount", "mean", max=limit),
+        rules.aggregate("amount", "max", min=99),
+        rules.aggregate("id", "sum", max=-1),
+        rules.aggregate("f", "sum", max=limit),
+        rules.aggregate("g", "min", min=99),
+        rules.no_gaps("id", every=2),
+        rules.no_gaps("amount", every=limit - 2, by="k", where="id > 1"),
     ]
 
 
 class World:
     def __init__(self, lake, options, views):
-        self.lake, self.model = lake, Model()
+        self.lake, self.options, self.model = lake, options, Model()
         self.methods = Counter()
         self.past = {}
         """The model at each snapshot that can still be read."""
@@ -155,6 +167,12 @@ class World:
             if "inlined-data aggregates" not in str(error):
                 raise
 
+    def harm_caches(self, *, delete):
+        for file in list((self.options["path"] / "data" / side_files.FOLDER).rglob("*")):
+            if file.is_file():
+                file.unlink() if delete else file.write_bytes(bytes(8) + file.read_bytes()[8:])
+        self.lake._gate.database.key_segments.clear()  # as in a new process
+
     def upkeep(self, *, expire):
         ages = {"keep": timedelta(0), "grace": timedelta(0)} if expire else {}
         self.lake.upkeep(max_deleted=0, **ages)
@@ -200,6 +218,9 @@ class World:
             for result in report:
                 expected = len(oracle.execute(f"SELECT 1 FROM ({result.sql})").fetchall())
                 assert result.n_fail == expected, result
+                if expected and result.value is not None:
+                    figure = oracle.execute(f"SELECT value::DOUBLE FROM ({result.sql})").fetchone()
+                    assert (result.value,) == pytest.approx(figure, abs=1e-6), result
                 if result.scope == "table" and result.table:
                     assert result.n_checked == len(model.rows[result.table.name]), result
                 assert (result.method == "full") == (result.why_full is not None)

@@ -4,14 +4,21 @@ from dataclasses import dataclass
 
 from dagster_lakechecks.checking.change import Load
 from dagster_lakechecks.checking.incremental import proofs
+from dagster_lakechecks.checking.incremental.gaps import Series
 from dagster_lakechecks.checking.incremental.planning import NOT_RECOGNISED, CountPlan
+from dagster_lakechecks.checking.incremental.totals import Answer, Totals
 from dagster_lakechecks.checking.scans import NOT_CARRIED_OVER, Scans
 from dagster_lakechecks.checking.stamps import Chain
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.result import Method
 from dagster_lakechecks.rulebook.book import Entry
+from dagster_lakechecks.rules.kinds._kind import FigureKind
 from dagster_lakechecks.sql import purity
+from dagster_lakechecks.sql.namespace import Namespace
+from dagster_lakechecks.sql.reading import Reading
 from dagster_lakechecks.sql.shapes.sides import Lookup
+
+_WRONG_STAMP = "its last stamp's count can't be right"
 
 
 @dataclass(frozen=True)
@@ -24,12 +31,17 @@ class Count:
     """A SELECT of all failing rows."""
     new_rows: str | None = None
     """A SELECT of the load's own, where it has any."""
+    examples: str | None = None
+    """A SELECT of some failing rows that costs no scan."""
 
 
 class Counter:
     """Counts views within one transaction."""
 
-    def __init__(self, scans: Scans, load: Load, chain: Chain) -> None:
+    def __init__(
+        self, scans: Scans, namespace: Namespace, load: Load, chain: Chain, totals: Totals
+    ) -> None:
+        self._namespace, self._totals = namespace, totals
         self._scans = scans
         self._session = scans.session
         self._load = load
@@ -49,7 +61,11 @@ class Counter:
             return self.plainly(entry, why)
         unrepeatable = self._scans.why_unrepeatable(entry)
         try:
+            if not why_full and (totalled := self._from_totals(entry)):
+                return totalled
             plan = CountPlan(self._scans, entry, self._load.changes)
+            if not (why_full or unrepeatable) and (gaps := self._from_neighbours(entry, plan)):
+                return gaps
             why = why_full or plan.why_not_chained(unrepeatable)
             earlier = why or self._chain.earlier_count(entry)
             if isinstance(earlier, int):
@@ -57,6 +73,41 @@ class Counter:
             return self._in_full(entry, plan, earlier, provable=not unrepeatable)
         except NOT_CARRIED_OVER:
             return self.plainly(entry, NOT_RECOGNISED)
+
+    def over_totals(self, reading: Reading, entry: Entry) -> Answer | str | None:
+        """None for a query that is not one of totals."""
+        if reading.totalled is None or self._scans.no_column(reading.special_columns, entry):
+            return None
+        bounds = entry.kind.bounds if isinstance(entry.kind, FigureKind) else None
+        return self._totals.answer(reading.totalled, bounds)
+
+    def _from_totals(self, entry: Entry) -> Count | None:
+        answer = self.over_totals(entry.reading, entry)
+        if not isinstance(answer, Answer):
+            return self.plainly(entry, answer) if answer else None
+        n_fail, rows = self._count(answer.select), answer.select
+        changes = [self._load.changes.get(table) for table in entry.reading.tables_used]
+        is_own = not n_fail or all(change and change.whole for change in changes)
+        is_moved = any(change and not change.is_empty for change in changes)
+        method: Method = "full" if answer.why_full else "incremental" if is_moved else "carried"
+        return Count(n_fail, n_fail if is_own else None, method, answer.why_full, rows, rows, rows)
+
+    def _from_neighbours(self, entry: Entry, plan: CountPlan) -> Count | None:
+        change = plan.changes.get(entry.kind.table)
+        if not (change and change.is_known and change.is_pending) or change.why_full:
+            return None
+        if (series := Series.of(self._scans, self._namespace, entry)) is None:
+            return None
+        if isinstance(earlier := self._chain.earlier_count(entry), str):
+            return self.plainly(entry, earlier)
+        before, after = series.around(change) or (None, None)
+        n_after = self._count(after)
+        n_fail = n_after + (earlier and earlier - self._count(before))
+        if n_fail < n_after:
+            return self.plainly(entry, _WRONG_STAMP)
+        rows = after if after and n_fail == n_after else self._scans.view(entry)
+        examples = after if n_after else None
+        return Count(n_fail, None if n_fail else 0, "incremental", None, rows, None, examples)
 
     def _from_earlier(self, entry: Entry, plan: CountPlan, earlier: int) -> Count:
         view, region = self._scans.view(entry), plan.region
@@ -69,7 +120,7 @@ class Counter:
         n_after = self._count(region.after())
         n_fail = earlier - self._count(region.before()) + n_after
         if n_fail < n_after:
-            return self.plainly(entry, "its last stamp's count can't be right")
+            return self.plainly(entry, _WRONG_STAMP)
         n_new = n_after if region.brought is region.after else self._count(region.brought())
         return Count(n_fail, n_new, "incremental", None, view, region.brought())
 

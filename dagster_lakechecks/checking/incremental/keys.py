@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from dagster_lakechecks.catalog.tables import INTEGERS
+from dagster_lakechecks.catalog.key_index import ANY_ROW
+from dagster_lakechecks.catalog.tables import INTEGERS, PENDING
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.sql.shapes.sides import Side
 
@@ -21,6 +23,7 @@ class KeySet:
     ranges: str
     """A constant struct with `low0`, `high0`, `low1`, …"""
     has_null: tuple[bool, ...]
+    count: int
 
     @classmethod
     def of(cls, scans: Scans, select: str | None) -> KeySet | None:
@@ -36,7 +39,7 @@ class KeySet:
         ranges = session.bind(f"(SELECT struct_pack(n := count(*), {fields}) FROM ({select}))")
         nulls = ", ".join(f"({ranges}).null{i}" for i in range(len(types)))
         ((n_keys, *has_null),) = session.execute(f"SELECT ({ranges}).n, {nulls}")
-        return cls(scans, select, types, ranges, tuple(has_null)) if n_keys else None
+        return cls(scans, select, types, ranges, tuple(has_null), n_keys) if n_keys else None
 
     def in_range(self, side: Side, nulls: bool = False) -> str:
         """A condition that holds at least for the rows of a side that have one of these keys."""
@@ -49,13 +52,24 @@ class KeySet:
         ]
         return " AND ".join(conditions) or "true"
 
-    def rows(self, side: Side, state: str, nulls: bool = False) -> str | None:
+    def narrowing(self, side: Side, in_range: str) -> str:
+        """The same, on the rows of the side's table, by the files that the index rules out."""
+        if (columns := side.key_columns) is None:
+            return ANY_ROW
+        left = side.rows(self.scans.rows(side.table, f"NOT {PENDING}"), in_range)
+        found = self.scans.index.narrowing(side.table, columns, self.select, self.count, left)
+        return found or ANY_ROW
+
+    def rows(
+        self, side: Side, kept: Callable[[str], str | None], nulls: bool = False
+    ) -> str | None:
         """A SELECT of exactly those rows, copied, or None for none.
 
         With `nulls`, NULL matches NULL, as in GROUP BY.
         """
         in_range = self.in_range(side, nulls)
-        if not self._has_rows(side.rows(state, in_range)):
+        state = kept(self.narrowing(side, in_range))
+        if state is None or not self._has_rows(side.rows(state, in_range)):
             return None
         names = [f"_lakechecks_k{i}" for i in range(len(self.types))]
         equal = " AND ".join(

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
+from dagster_lakechecks.catalog.key_index import ANY_ROW
+from dagster_lakechecks.catalog.tables import PENDING
 from dagster_lakechecks.checking.change import Rows, TableChange
 from dagster_lakechecks.checking.incremental.keys import KeySet
 from dagster_lakechecks.checking.scans import Scans
@@ -41,8 +43,8 @@ def linear_region(scans: Scans, entry: Entry, table: TableName, change: TableCha
 
 
 def grouped_region(scans: Scans, shape: Grouped, change: TableChange) -> Region:
-    side, states = shape.side, _States(scans, shape.side, change)
-    added, removed = states.added_keys, states.removed_keys
+    side, states = shape.side, States(scans, shape.side.table, change)
+    added, removed = states.keys(side)
 
     @cache
     def neighbours(keys: str | None) -> str | None:
@@ -51,12 +53,12 @@ def grouped_region(scans: Scans, shape: Grouped, change: TableChange) -> Region:
 
     def view(own: str | None, keys: str | None) -> Part:
         def part() -> str | None:
-            rows = _union(side.rows(own) if own else None, neighbours(keys))
+            rows = union(side.rows(own) if own else None, neighbours(keys))
             return with_ctes(shape.sql, **{CHILD: rows}) if rows else None
 
         return part
 
-    own, touched = states.added if change.is_pending else None, _union(added, removed)
+    own, touched = states.added if change.is_pending else None, union(added, removed)
     before, after = view(states.removed, touched), view(own, touched)
     if not shape.only_repeats:
         return Region(after, before, after, after)
@@ -67,54 +69,67 @@ def grouped_region(scans: Scans, shape: Grouped, change: TableChange) -> Region:
 
 
 def lookup_region(scans: Scans, shape: Lookup, changes: Mapping[TableName, TableChange]) -> Region:
-    child = _States(scans, shape.child, changes.get(shape.child.table))
-    parent = _States(scans, shape.parent, changes.get(shape.parent.table))
+    child = States(scans, shape.child.table, changes.get(shape.child.table))
+    parent = States(scans, shape.parent.table, changes.get(shape.parent.table))
 
     @cache
     def dependants(parent_keys: str | None) -> str | None:
         changed = KeySet.of(scans, parent_keys)
         return changed.rows(shape.child, child.kept) if changed else None
 
-    def view(own: str | None, parent_keys: str | None, parent_state: str) -> Part:
+    def view(own: str | None, parent_keys: str | None, parent_state: Callable[[str], str]) -> Part:
         @cache
         def part() -> str | None:
-            children = _union(shape.child.rows(own) if own else None, dependants(parent_keys))
+            children = union(shape.child.rows(own) if own else None, dependants(parent_keys))
             needed = KeySet.of(scans, _keys_among(shape.child, children) if children else None)
             if children is None or needed is None:
                 return None
-            parents = shape.parent.rows(parent_state, needed.in_range(shape.parent))
+            in_range = needed.in_range(shape.parent)
+            state = parent_state(needed.narrowing(shape.parent, in_range))
+            parents = shape.parent.rows(state, in_range)
             return with_ctes(shape.sql, **{CHILD: children, PARENT: parents})
 
         return part
 
-    touched = _union(parent.added_keys, parent.removed_keys)
+    gained, lost = parent.keys(shape.parent)
+    touched = union(gained, lost)
     after = view(child.added, touched, parent.now)
-    lost = parent.removed_keys
-    if lost and parent.added_keys and shape.by_key_alone:
-        lost = f"({lost}) EXCEPT ({parent.added_keys})"
+    if lost and gained and shape.by_key_alone:
+        lost = f"({lost}) EXCEPT ({gained})"
     brought = view(child.added, lost, parent.now) if shape.anti and touched else after
     return Region(brought, view(child.removed, touched, parent.then), after, brought)
 
 
-class _States:
-    """A side's table at different times, each as a SELECT. A part with no rows is None."""
+class States:
+    """A table at different times, each as a SELECT. A part with no rows is None.
 
-    def __init__(self, scans: Scans, side: Side, change: TableChange | None) -> None:
-        change = change or TableChange()
+    `narrowed` is a condition that the wanted rows meet.
+    """
+
+    def __init__(self, scans: Scans, table: TableName, change: TableChange | None) -> None:
+        self._scans, self._table, self._change = scans, table, change or TableChange()
         self.added, self.removed = (
             f"FROM {rows.relation}" if rows and rows.count else None
-            for rows in (change.added, change.removed)
+            for rows in (self._change.added, self._change.removed)
         )
-        self.now = self.kept = scans.rows(side.table)
-        """`kept` is what the load left alone, and the added rows too unless they are pending."""
-        if change.is_pending and change.whole:
-            self.kept = scans.rows(side.table, "false")
-        elif change.is_pending and self.added:
-            self.kept = scans.rows(side.table, "snapshot_id IS NOT NULL")
-        self.then = _union(self.kept, self.removed) or self.kept
-        self.added_keys, self.removed_keys = (
-            side.keys_of(rows) if rows else None for rows in (self.added, self.removed)
-        )
+
+    def now(self, narrowed: str = ANY_ROW) -> str:
+        return self._scans.rows(self._table, narrowed)
+
+    def kept(self, narrowed: str = ANY_ROW) -> str | None:
+        """What the load left alone, and the added rows too unless they are pending."""
+        if not self._change.is_pending:
+            return self.now(narrowed)
+        if self._change.whole or narrowed == PENDING:
+            return None
+        return self.now(f"snapshot_id IS NOT NULL AND {narrowed}" if self.added else narrowed)
+
+    def then(self, narrowed: str = ANY_ROW) -> str:
+        return union(self.kept(narrowed), self.removed) or self.now("false")
+
+    def keys(self, side: Side) -> tuple[str | None, str | None]:
+        """Those of the added rows, and of the removed."""
+        return self.added and side.keys_of(self.added), self.removed and side.keys_of(self.removed)
 
 
 def _keys_among(side: Side, rows: str) -> str:
@@ -123,5 +138,5 @@ def _keys_among(side: Side, rows: str) -> str:
     return f"SELECT {keys} FROM ({rows}) AS {identifier(trees.alias_of(side.source) or CHILD)}"
 
 
-def _union(*selects: str | None) -> str | None:
+def union(*selects: str | None) -> str | None:
     return " UNION ALL ".join(f"({select})" for select in selects if select) or None

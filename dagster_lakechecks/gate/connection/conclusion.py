@@ -7,7 +7,7 @@ from itertools import islice
 
 from dagster_lakechecks import writing
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.tables import describe
+from dagster_lakechecks.catalog.tables import PENDING, describe
 from dagster_lakechecks.gate.connection.steps import NOT_REPEATED
 from dagster_lakechecks.gate.effects import Step, Summary, Written
 from dagster_lakechecks.gate.steps import quarantine, tracking
@@ -74,7 +74,7 @@ def _removed(session: Session, so_far: Summary, table: TableName) -> str:
         return removed.relation
     name = session.table(table)
     is_told = pending.are_told(describe(session, name))
-    return f"(SELECT rowid FROM {name} WHERE {f'NOT {pending.PENDING}' if is_told else 'false'})"
+    return f"(SELECT rowid FROM {name} WHERE {f'NOT {PENDING}' if is_told else 'false'})"
 
 
 def _as_loads(has_updates: bool, session: Session, so_far: Summary) -> Iterator[Written]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dagster_lakechecks.catalog import row_counts
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.removed_rows import copy_removed
+from dagster_lakechecks.catalog.tables import PENDING
 from dagster_lakechecks.checking.change import Rows, TableChange
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.gate.effects import Summary, Written
@@ -52,7 +53,7 @@ def find_rows(session: Session, so_far: Summary) -> Iterator[Written]:
 def count_rows(session: Session, so_far: Summary, table: TableName) -> tuple[int, int]:
     """Those that the transaction has added to a table, and the committed ones that it took away."""
     name, change = session.table(table), so_far.changes[table]
-    n_added = session.value(f"SELECT count(*) FROM {name} WHERE {pending.PENDING}")
+    n_added = session.value(f"SELECT count(*) FROM {name} WHERE {PENDING}")
     if change.removed is not None:
         return n_added, change.removed.count
     n_kept = session.value(f"SELECT count(*) FROM {name}") - n_added
@@ -66,7 +67,7 @@ def _found(session: Session, so_far: Summary, table: TableName) -> TableChange:
     name, removed, why_full = session.table(table), change.removed, change.why_full
     if table not in so_far.book.table_ids:
         removed = _nothing(session, table)
-    if not session.execute(f"SELECT 1 FROM {name} WHERE NOT {pending.PENDING} LIMIT 1"):
+    if not session.execute(f"SELECT 1 FROM {name} WHERE NOT {PENDING} LIMIT 1"):
         rows = Rows(f"({scans.rows(table)})", session.value(f"SELECT count(*) FROM {name}"))
         by_load = all(options.effective_scope == "load" for options in so_far.loaded[table])
         if removed is None and by_load and not why_full:
@@ -76,7 +77,7 @@ def _found(session: Session, so_far: Summary, table: TableName) -> TableChange:
         return change  # older rows may read differently now, or have come from another table
     n_added, n_removed = count_rows(session, so_far, table)
     removed = change.removed or _removed_since(session, so_far, table, n_removed)
-    added = Rows(*session.keep(f"FROM {name} WHERE {pending.PENDING}", "added"))
+    added = Rows(*session.keep(f"FROM {name} WHERE {PENDING}", "added"))
     n_rows = _n_before(session, so_far, table) + n_added - n_removed
     unknown = None if removed else f"the rows that {table} has lost can't be told"
     return TableChange(added, removed, False, why_full or unknown, n_rows)

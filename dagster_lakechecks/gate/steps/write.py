@@ -13,6 +13,7 @@ import duckdb
 from dagster_lakechecks import writing
 from dagster_lakechecks.catalog import committing
 from dagster_lakechecks.catalog.database import Database, Session
+from dagster_lakechecks.catalog.key_index import KeyIndex
 from dagster_lakechecks.catalog.locks import Claim
 from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.checking import functions
@@ -127,7 +128,8 @@ def _write(
         return
     exists = table in so_far.book.namespace.tables
     existing = describe(session, session.table(table)) if exists else None
-    prepared = writing.prepare(session, table, existing, batch, options)
+    index = KeyIndex(session, so_far.base, so_far.steady_ids)
+    prepared = writing.prepare(session, table, existing, batch, options, index)
     started = time.perf_counter()
     book = so_far.book.with_table(table)
     declared = declare(book, so_far.declarations + Declaration.of(table, options))

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, ClassVar, TypedDict
+from typing import Any, ClassVar, Self, TypedDict, cast
 
 import duckdb
 import pyarrow as pa
@@ -260,11 +260,37 @@ class FigureKind(ViewKind):
     def is_wrong(self) -> str:
         return outside("value", self.spec)
 
+    @property
+    def bounds(self) -> list[float] | None:
+        """All that the verdict compares an aggregate with, where the figure is that aggregate."""
+        return None
+
     def of_table(self, aggregate: str) -> str:
         return f"SELECT {aggregate} AS value FROM {self.source()}{self.where()}"
 
     def view(self) -> str:
         return f"SELECT * FROM ({self.figure()}) AS measured WHERE {self.is_wrong()}"
+
+
+class SeriesKind(ViewKind):
+    """It returns each two neighbours in a series that are more than a `step` apart."""
+
+    @property
+    def step(self) -> int | str:
+        """A number, or the text of an INTERVAL."""
+        return cast("int | str", self.spec["every"])
+
+    @property
+    def point(self) -> list[str]:
+        """The column that orders the rows, and then those that tell their series."""
+        return [self.spec["column"], *self.spec["by"]]
+
+    def points(self) -> str:
+        columns = ", ".join([self.column, *self.columns("by")])
+        return f"SELECT {columns} FROM {self.source()}{self.where(f'{self.column} IS NOT NULL')}"
+
+    def of_any_rows(self) -> Self:
+        return type(self)({k: v for k, v in self.spec.items() if k != "where"}, self.table)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Unpack
 
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._kind import FigureKind, Options, RowKind, ViewKind
+from dagster_lakechecks.rules.kinds._kind import FigureKind, Options, RowKind, SeriesKind
 from dagster_lakechecks.sql.quoting import literal
 
 __all__ = ["no_gaps", "not_null", "null_rate"]
@@ -73,7 +73,7 @@ def no_gaps(
     return NoGaps.rule([column], label, options, **spec)
 
 
-class NoGaps(ViewKind, made_by=no_gaps, dimension="completeness"):
+class NoGaps(SeriesKind, made_by=no_gaps, dimension="completeness"):
     def view(self) -> str:
         column, series, every = self.column, ", ".join(self.columns("by")), self.spec["every"]
         start, end = (self.unused(name, self.spec["by"]) for name in ("gap_after", "gap_until"))

@@ -153,6 +153,11 @@ class Aggregate(FigureKind, made_by=aggregate, dimension="validity"):
     def shows_value(self) -> bool:
         return bool(self.spec["function"] != "distinct_count")
 
+    @property
+    def bounds(self) -> list[float]:
+        given = (constants.decode(self.spec[end]) for end in ("min", "max"))
+        return [float(str(bound)) for bound in given if bound is not None]
+
     def figure(self) -> str:
         return self.of_table(self._aggregate(self.column))
 

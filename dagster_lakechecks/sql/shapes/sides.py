@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.sql import syntax, trees
 from dagster_lakechecks.sql.syntax import Node
 
@@ -39,6 +39,15 @@ class Side:
         named = [{**key, "alias": f"k{i}"} for i, key in enumerate(expressions or self.keys)]
         return with_ctes(self._select(named, self.where), **{SOURCE: state})
 
+    @property
+    def key_columns(self) -> list[str] | None:
+        """The table's columns that are the key, if it is plainly that."""
+        if self.source["type"] != "BASE_TABLE" or self.source["column_name_alias"]:
+            return None
+        names = [list(map(fold, key.get("column_names", ()))) for key in self.keys]
+        are_plain = all(n and n[:-1] in ([], [fold(trees.alias_of(self.source))]) for n in names)
+        return [name[-1] for name in names] if are_plain else None
+
     def key_sql(self) -> list[str]:
         return [syntax.render_expression(key) for key in self.keys]
 
@@ -61,6 +70,10 @@ class Grouped:
     that it shows, nor the order of the rows, can change its count.
     """
 
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return (self.side,)
+
 
 @dataclass(frozen=True)
 class Lookup:
@@ -74,6 +87,10 @@ class Lookup:
     """Only a child row with no match fails, so a new parent row never brings a failure."""
     by_key_alone: bool
     """Any parent row with the key is a match."""
+
+    @property
+    def sides(self) -> tuple[Side, ...]:
+        return self.child, self.parent
 
 
 def sole_table(source: Node) -> TableName | None:
