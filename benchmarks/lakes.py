@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import shutil
+import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
-from benchmarks import tpch
+from benchmarks import events, tpch
 from dagster_lakechecks import Lake, Query, rules
 
 BATCH_KEYS = 60_000
@@ -73,6 +76,30 @@ def loaded(copies: int, shuffled: bool = False) -> Lake:
     return Lake(path=tpch.WORK / name)
 
 
+def of_events(n_rows: int) -> Path:
+    """The folder of the event table, after a first small append."""
+    with _cached(name := f"events-{n_rows}") as lake:
+        if lake:
+            events.fill(lake, n_rows - 50_000)
+            lake.write("events", events.rows(n_rows - 50_000, 50_000), mode="append")
+    return tpch.WORK / name
+
+
+def copy_of(template: Path | None, name: str) -> Path:
+    """A lake's folder to write in. Data files never change, so they are only linked."""
+
+    def copy(source: str, target: str) -> None:
+        (os.link if source.endswith(".parquet") else shutil.copy)(source, target)
+
+    shutil.rmtree(folder := tpch.WORK / name, ignore_errors=True)
+    if template:
+        shutil.copytree(template, folder, copy_function=copy)
+        with closing(sqlite3.connect(folder / "catalog.sqlite")) as catalog, catalog:
+            change = "UPDATE ducklake_metadata SET value = ? WHERE key = 'data_path'"
+            catalog.execute(change, [f"{folder}/data/"])
+    return folder
+
+
 def small(name: str, crowded: bool = False) -> Lake:
     """A fresh copy of a lake with 60,000 rows. A crowded one has much else going on."""
     template = f"small{'-crowded' if crowded else ''}"
@@ -83,9 +110,7 @@ def small(name: str, crowded: bool = False) -> Lake:
             lake.write("lineitem", first, checks=tpch.CHECKS)
             if crowded:
                 _crowd(lake)
-    shutil.rmtree(tpch.WORK / name, ignore_errors=True)
-    shutil.copytree(tpch.WORK / template, tpch.WORK / name)
-    return Lake(path=tpch.WORK / name)
+    return Lake(path=copy_of(tpch.WORK / template, name))
 
 
 def _crowd(lake: Lake, tables: int = 50, checks: int = 20, snapshots: int = 5000) -> None:

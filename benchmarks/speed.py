@@ -6,7 +6,6 @@ docs/performance.md has the method and the figures. The first run builds about 6
 from __future__ import annotations
 
 import argparse
-import shutil
 import statistics
 import subprocess
 import sys
@@ -106,9 +105,7 @@ def partition() -> None:
 def script() -> None:
     """Whole writes that commit, taking turns on a copy of the lake."""
     lakes.loaded(1).close()
-    shutil.rmtree(folder := tpch.WORK / "scripted", ignore_errors=True)
-    shutil.copytree(tpch.WORK / "lineitem-1", folder)
-    lake, ours, theirs = Lake(path=folder), [], []
+    lake, ours, theirs = Lake(path=lakes.copy_of(tpch.WORK / "lineitem-1", "gated")), [], []
     for number in range(10, 32):
         batch = lake.sql(f"FROM lineitem WHERE l_batch = {number}").to_arrow_table()
         started = time.perf_counter()

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import shutil
 import signal
 import socket
@@ -45,6 +46,11 @@ def forget_ambient_credentials():
 class PostgresServer:
     programs: Path
     port: int
+    log: Path
+
+    def n_statements(self):
+        """Those that it has logged, with `log_statement` on."""
+        return len(re.findall(rb"LOG:  (statement|execute)", self.log.read_bytes()))
 
     def sql(self, statement, database="postgres"):
         """Run a statement as the superuser, and give the lines of its result."""
@@ -92,7 +98,7 @@ def running_postgres(*, durable=False):
     # PostgreSQL refuses to run as root.
     account = {"user": "nobody"} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory(prefix="lakechecks-postgres-") as name:
-        folder, server = Path(name), PostgresServer(programs, _free_port())
+        folder, server = Path(name), PostgresServer(programs, _free_port(), Path(name, "log"))
         (folder / "password").write_text(PASSWORD)
         if account:
             for path in (folder, folder / "password"):

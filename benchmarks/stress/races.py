@@ -132,7 +132,8 @@ def _intrude(options, done, seed):
 def _write(options, numbers, seed):
     logging.getLogger("dagster_lakechecks.writing").setLevel(logging.ERROR)  # each delete warns
     outcomes = []
-    with Lake(**options) as lake:
+    # With more threads, a process that waits for PostgreSQL's lock may spin in DuckDB.
+    with Lake(**options, settings={"threads": 1}) as lake:
         for number in numbers:
             # Loads that run at about the same time draw from the same few keys.
             draw, near = random.Random(f"{seed} {number}"), number // 12

@@ -28,6 +28,7 @@ from dagster_lakechecks.model.errors import (
     LakeUnavailable,
     QueryFailed,
 )
+from dagster_lakechecks.model.memo import Memo
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.sql.quoting import identifier, literal, qualified
 
@@ -279,6 +280,7 @@ class Session:
         self.alias = database.alias
         self.scratch = ExitStack()
         """For what must last until `rollback`, which ends each passage, committed or not."""
+        self.memo = Memo()
         self._set_up()
 
     def _set_up(self) -> None:

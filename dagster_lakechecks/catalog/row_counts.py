@@ -4,8 +4,13 @@ DuckDB knows that too, but only through an optimizer that we turn off, and would
 """
 
 from dagster_lakechecks.catalog import attach
-from dagster_lakechecks.catalog.database import Database
+from dagster_lakechecks.catalog.database import Database, Session
 from dagster_lakechecks.sql.quoting import identifier, literal
+
+
+def committed(session: Session, table_id: int) -> int:
+    """Asked once for a session that holds the table's lock."""
+    return session.memo.of(count_rows, session.database, table_id)
 
 
 def count_rows(database: Database, table_id: int) -> int:

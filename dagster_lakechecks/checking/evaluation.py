@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -68,6 +68,10 @@ class Evaluator:
         self.totals = Totals(self._scans, load, self._chain)
         self._counter = Counter(self._scans, book.namespace, load, self._chain, self.totals)
         self._table_rows = cache(self._count_table)
+
+    def expect(self, entries: Sequence[Entry]) -> None:
+        if self._options.check_timeout is None:  # else one's time would count against another
+            self._counter.expect(e for e in entries if e.name not in self._setbacks.plain)
 
     def result(self, entry: Entry, terms: Terms, set_aside: str | None = None) -> CheckResult:
         """`set_aside` is a SELECT of the rows that the check has quarantined."""
@@ -207,7 +211,7 @@ class Evaluator:
         change = self._load.changes.get(table)
         if self._load.is_write and table in self._namespace.tables:
             if change is None:
-                return row_counts.count_rows(self._session.database, self._table_ids[table])
+                return row_counts.committed(self._session, self._table_ids[table])
             if change.n_rows is not None:
                 return change.n_rows
         return int(self._session.value(f"SELECT count(*) FROM {self._session.table(table)}"))

@@ -46,9 +46,10 @@ def decide(
     session: Session, summary: Summary, options: GateOptions, evaluator: Evaluator, started: float
 ) -> Report:
     """The report of a transaction that may commit. Raises `ChecksFailed` for one that may not."""
+    evaluator.expect(entries := with_severities(checks_to_run(summary), options.severities))
     results = [
         evaluator.result(entry, _terms(summary, entry, options), summary.set_aside(entry.name))
-        for entry in with_severities(checks_to_run(summary), options.severities)
+        for entry in entries
     ]
     results += [_of_unbound(summary, entry, why, options) for entry, why in summary.unbound]
     if summary.writes:

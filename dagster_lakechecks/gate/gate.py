@@ -214,4 +214,4 @@ class Gate:
             # No lock is held yet, so an upkeep may delete files that are being read.
             with suppress(LakeUnavailable):
                 return batches.enter_context(staged(self, write))
-        return batches.enter_context(staged(self, write))
+        return batches.enter_context(staged(self, write, is_still=True))

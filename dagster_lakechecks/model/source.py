@@ -15,6 +15,8 @@ def detached(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: detached(item) for key, item in value.items()}
     if type(value) in (list, tuple, set):
+        if set(map(type, value)) <= {str, int, float}:  # a rule may list 100,000
+            return type(value)(value)
         return type(value)(map(detached, value))
     return bytes(value) if isinstance(value, bytearray | memoryview) else value
 

@@ -1,6 +1,6 @@
 """Every use of Dagster that is not public API. Look here first when an upgrade breaks something."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -9,6 +9,10 @@ from dagster._config.pythonic_config import PartialResource, is_coercible_to_res
 from dagster._config.validate import process_config
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
     AssetCheckEvaluationTargetMaterializationData as Target,
+)
+from dagster._core.definitions.definitions_load_context import (
+    DefinitionsLoadContext,
+    DefinitionsLoadType,
 )
 from dagster._core.definitions.utils import DISALLOWED_NAMES
 from dagster._core.errors import DagsterAssetCheckFailedError
@@ -275,3 +279,14 @@ def is_resource(value: object) -> bool:
 
 def is_reserved(name: str) -> bool:
     return name in DISALLOWED_NAMES
+
+
+def once_for_a_run(key: str, compute: Callable[[], str]) -> str:
+    """What `compute` gave when the run's definitions were loaded, in each process of that run."""
+    context = DefinitionsLoadContext.get()
+    is_again = context.load_type == DefinitionsLoadType.RECONSTRUCTION
+    # The context outlives the load, so a second call in one process must compute anew.
+    is_first = key not in context.get_pending_reconstruction_metadata()
+    known = context.reconstruction_metadata.get(key) if is_again and is_first else None
+    context.add_to_pending_reconstruction_metadata(key, value := known or compute())
+    return str(value)

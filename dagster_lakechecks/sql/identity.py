@@ -56,7 +56,7 @@ def _canonical(tree: Any) -> Any:
     """Each spelling shuffles the lists of a `*`, and puts one more SELECT around a VALUES."""
     if isinstance(tree, list):
         return list(map(_canonical, tree))
-    if not isinstance(tree, dict):
+    if not isinstance(tree, dict) or syntax.is_leaf(tree):
         return tree
     node = {key: _canonical(item) for key, item in tree.items()}
     if node.get("class") == "STAR":

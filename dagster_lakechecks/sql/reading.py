@@ -73,6 +73,10 @@ class Reading:
         return {table for table in self.tables_used if trees.is_linear(self.tree, table)}
 
     @cached_property
+    def sole_filter(self) -> tuple[str, str] | None:
+        return trees.sole_filter(self.tree)
+
+    @cached_property
     def totalled(self) -> totals.Totalled | None:
         return totals.totalled(self.tree)
 
@@ -140,7 +144,7 @@ class _Reader:
     def visit(self, item: Any, schemas: Sequence[str], ctes: _Ctes) -> Any:
         if isinstance(item, list):
             return [self.visit(child, schemas, ctes) for child in item]
-        if not isinstance(item, dict):
+        if not isinstance(item, dict) or syntax.is_leaf(item):
             return item
         if item.get("type") == "BASE_TABLE":
             return self._table(item, schemas, ctes)

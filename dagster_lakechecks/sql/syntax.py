@@ -13,8 +13,10 @@ import duckdb
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.limits import MAX_RULE_CHARACTERS, MAX_RULE_DEPTH
 from dagster_lakechecks.model.memo import Memo
+from dagster_lakechecks.sql import long_lists
 from dagster_lakechecks.sql.forms import Node as Node
 from dagster_lakechecks.sql.forms import in_known_form
+from dagster_lakechecks.sql.long_lists import MOST_ITEMS
 from dagster_lakechecks.sql.quoting import literal
 
 _parsed = Memo()
@@ -46,7 +48,11 @@ def parse(select: str) -> Node:
 
 def parse_ahead(selects: Iterable[str]) -> None:
     """Parse many in one query, which is several times faster. Errors wait for `parse`."""
-    new = [s for s in set(selects) if s not in _parsed and len(s) <= MAX_RULE_CHARACTERS]
+    new = [
+        s
+        for s in set(selects)
+        if s not in _parsed and s.count(",") < MOST_ITEMS and len(s) <= MAX_RULE_CHARACTERS
+    ]
     with suppress(duckdb.Error):
         for select, text in zip(new, _serialize(new) if new else (), strict=True):
             with suppress(InvalidRule):
@@ -65,6 +71,8 @@ def _remember(select: str, text: str | None) -> Node:
             f"The SQL has {len(select):,} characters, and the limit is {MAX_RULE_CHARACTERS:,}. "
             "Keep long lists of values in a table."
         )
+    if text is None and (joined := _parsed_in_parts(select)):
+        return _parsed.keep(select, joined)
     too_deep = InvalidRule(f"The SQL nests more than {MAX_RULE_DEPTH} levels deep. Split it up.")
     try:
         document = json.loads(text or _serialize([select])[0], object_hook=in_known_form)
@@ -87,6 +95,27 @@ def _remember(select: str, text: str | None) -> Node:
     return _parsed.keep(select, tree)
 
 
+def _parsed_in_parts(select: str) -> Node | None:
+    shortened, runs = long_lists.cut_out(select)
+
+    n_left = sum(map(shortened.count, runs))
+
+    def with_items(node: Node) -> Node | None:
+        nonlocal n_left
+        first = node["children"][1] if long_lists.is_list(node) else {}
+        if (marker := first.get("column_names", [""])[0]) not in runs:
+            return None
+        n_left -= 1
+        items = [item for part in runs[marker] for item in parse(f"SELECT {part}")["select_list"]]
+        subject, _, *rest = rewrite(node["children"], with_items)
+        return {**node, "children": [subject, *items, *rest]}
+
+    with suppress(InvalidRule):  # the error should quote the SQL as it was written
+        tree: Node | None = rewrite(parse(shortened), with_items) if runs else None
+        return None if n_left else tree  # one that is left is in another kind of list, as PIVOT's
+    return None
+
+
 def parse_expression(expression: str) -> Node:
     """The tree of one expression. The line break ends a trailing comment."""
     bare, tree = parse("SELECT 1"), parse(f"SELECT {expression}\n")
@@ -101,7 +130,22 @@ def parse_expression(expression: str) -> Node:
 
 
 def render(query: Node) -> str:
-    return _parsed.of(_render, json.dumps({"error": False, "statements": [{"node": query}]}))
+    lists: dict[str, str] = {}
+
+    def shortened(node: Node) -> Node | None:
+        if not long_lists.is_list(node) or len(node["children"]) <= MOST_ITEMS:
+            return None
+        subject, *items = node["children"]
+        parts = (items[at : at + MOST_ITEMS] for at in range(0, len(items), MOST_ITEMS))
+        text = ", ".join(render(select(part)).removeprefix("SELECT ") for part in parts)
+        lists[marker := long_lists.marker_for(text)] = text
+        return {**node, "children": [subject, parse_expression(marker)]}
+
+    document = {"error": False, "statements": [{"node": rewrite(query, shortened)}]}
+    sql = _parsed.of(_render, json.dumps(document))
+    for marker, text in lists.items():
+        sql = sql.replace(marker, text)
+    return sql
 
 
 def _render(document: str) -> str:
@@ -135,6 +179,11 @@ def subquery(query: Node, alias: str, column_aliases: list[str]) -> Node:
     }
 
 
+def is_leaf(node: Node) -> bool:
+    """A list may have 100,000 constants, and nothing inside one concerns a walk."""
+    return node.get("class") == "CONSTANT"
+
+
 def walk(tree: Any, stop: Callable[[Node], bool] | None = None) -> Iterator[Node]:
     """Every node in a tree. It gives, but does not enter, those for which `stop` is true."""
     pending = [tree]
@@ -144,7 +193,7 @@ def walk(tree: Any, stop: Callable[[Node], bool] | None = None) -> Iterator[Node
             pending.extend(reversed(item))
         elif isinstance(item, dict):
             yield item
-            if not (stop and stop(item)):
+            if not (stop and stop(item)) and not is_leaf(item):
                 pending.extend(reversed(item.values()))
 
 
@@ -154,6 +203,8 @@ def rewrite(tree: Any, change: Callable[[Node], Node | None]) -> Any:
         return [rewrite(item, change) for item in tree]
     if not isinstance(tree, dict):
         return tree
+    if is_leaf(tree):
+        return change(tree) or tree
     return change(tree) or {key: rewrite(item, change) for key, item in tree.items()}
 
 
@@ -164,6 +215,7 @@ def depth(tree: Node) -> int:
         level = [
             child
             for node in level
+            if not is_leaf(node)
             for item in node.values()
             for child in (item if isinstance(item, list) else (item,))
             if isinstance(child, dict)

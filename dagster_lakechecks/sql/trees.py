@@ -230,3 +230,13 @@ def with_tables_as(tree: Node, ctes: Mapping[TableName, str]) -> Node:
 
     rewritten: Node = syntax.rewrite(tree, change)
     return rewritten
+
+
+def sole_filter(query: Node) -> tuple[str, str] | None:
+    """Of a query that only filters a table: the table's alias, and the condition."""
+    source, where = query.get("from_table", {}), query.get("where_clause")
+    if source.get("type") != "BASE_TABLE" or source["column_name_alias"] or where is None:
+        return None
+    has_subquery = any(node.get("class") == "SUBQUERY" for node in syntax.walk(where))
+    is_plain = is_row_wise(query) and not has_subquery and names_its_columns(where)
+    return (alias_of(source), syntax.render_expression(where)) if is_plain else None

@@ -8,6 +8,7 @@ from dagster_lakechecks.writing.modes import (
     precheck,
     prepare,
     require_as_declared,
+    with_replaced_rows,
 )
 from dagster_lakechecks.writing.pending import settle_pending_rows
 from dagster_lakechecks.writing.slices import partition_predicate
@@ -26,4 +27,5 @@ __all__ = [
     "settle_pending_rows",
     "stage",
     "stage_query",
+    "with_replaced_rows",
 ]

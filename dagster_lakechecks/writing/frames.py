@@ -120,3 +120,9 @@ def from_lazy_polars(frame: Any) -> Iterator[pa.Table]:
     yield from_polars(sys.modules["polars"].DataFrame(schema=frame.collect_schema()))
     streams = hasattr(frame, "collect_batches")
     yield from map(from_polars, frame.collect_batches() if streams else [frame.collect()])
+
+
+def n_rows(source: Any) -> int:
+    """Of a source that is one frame in memory, and else -1."""
+    kinds = (("pyarrow", "Table"), ("pandas", "DataFrame"), ("polars", "DataFrame"))
+    return len(source) if any(is_instance(source, *kind) for kind in kinds) else -1

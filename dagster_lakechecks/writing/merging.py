@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.float_files import past_statistics
-from dagster_lakechecks.catalog.key_index import ANY_ROW, KeyIndex
+from dagster_lakechecks.catalog.key_index import KeyIndex, Sought
 from dagster_lakechecks.catalog.tables import PENDING, Column
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import fold
@@ -49,23 +49,18 @@ def key_predicate(session: Session, key: Sequence[Column], rows: str) -> str:
     return f"({_in_range(session, key, rows)} AND {_among(key, rows)})"
 
 
-def located(load: Intake, key: Sequence[Column], rows: str, index: KeyIndex) -> str:
-    """The same for the batch. Keys in no order are sought once, and then go by their row ids."""
-    session, name = load.session, load.session.table(load.table)
-    if not load.batch.n_rows:
-        return "false"
+def located(
+    load: Intake, key: Sequence[Column], rows: str, index: KeyIndex
+) -> tuple[str, str | None]:
+    """The same for the batch. For keys in no order, also a condition for the files to read."""
+    session, n_keys = load.session, load.batch.n_rows
+    if not n_keys:
+        return "false", None
     in_range, listed = _in_range(session, key, rows), [column.name for column in key]
-    keys, left = f"SELECT {identifiers(listed)} FROM {rows}", f"FROM {name} WHERE {in_range}"
-    files = index.narrowing(
-        load.table, listed, keys, load.batch.n_rows, f"{left} AND NOT {PENDING}"
-    )
-    by_key = f"({in_range} AND {files or ANY_ROW} AND {_among(key, rows)})"
-    if files in (None, PENDING) or any(fold(c.name) == "rowid" for c in load.existing or ()):
-        return by_key
-    ids, n_found = session.keep(f"SELECT rowid AS id FROM {name} WHERE {by_key}", "held")
-    by_id = f"({files} AND rowid IN (SELECT id FROM {ids}))"
-    is_exact = session.value(f"SELECT count(*) FROM {name} WHERE {by_id}") == n_found
-    return by_id if is_exact else by_key  # row ids can repeat
+    left = f"FROM {session.table(load.table)} WHERE {in_range} AND NOT {PENDING}"
+    sought = Sought(f"SELECT {identifiers(listed)} FROM {rows}", [c.type for c in key], n_keys)
+    files = index.narrowing(load.table, listed, sought, left)
+    return f"({files or in_range} AND {_among(key, rows)})", files
 
 
 def _in_range(session: Session, key: Sequence[Column], rows: str) -> str:

@@ -36,6 +36,10 @@ class Prepared:
     key: tuple[Column, ...] = ()
     required: tuple[str, ...] = ()
     """The columns that take no NULL."""
+    files: str | None = None
+    """Where `replaces` has to read every key of some files, a condition that picks those."""
+    replaced: tuple[str, int] | None = None
+    """A copy of the rows that `replaces` picks, and their number, once it has been made."""
 
 
 def precheck(
@@ -89,7 +93,7 @@ def prepare(
     rows = _projection(load, plan, columns)
     if index is None or plan.changes:
         index = KeyIndex(session, 0, {})
-    held = merging.located(load, key, rows, index) if key else "false"
+    held, files = merging.located(load, key, rows, index) if key else ("false", None)
     if _needs_copy(load, plan):
         if key:
             rows = merging.completed(load, key, rows, held, columns, plan)
@@ -110,7 +114,20 @@ def prepare(
         schema_changes=plan.changes,
         key=key,
         required=tuple(ddl.required_columns(load, plan)),
+        files=files,
     )
+
+
+def with_replaced_rows(session: Session, prepared: Prepared) -> Prepared:
+    """Copy them in the one reading of the keys. `apply` then deletes them by their row ids."""
+    if prepared.files is None or any(fold(column.name) == "rowid" for column in prepared.columns):
+        return prepared
+    select = f"SELECT rowid, * FROM {session.table(prepared.table)} WHERE {prepared.replaces}"
+    copy, n_rows = session.keep(select, "removed")
+    prepared = replace(prepared, replaced=(f"(SELECT * EXCLUDE (rowid) FROM {copy})", n_rows))
+    if session.execute(f"SELECT 1 FROM {copy} WHERE {pending.MAY_SHARE_ITS_ID} LIMIT 1"):
+        return prepared
+    return replace(prepared, replaces=f"({prepared.files} AND rowid IN (SELECT rowid FROM {copy}))")
 
 
 def narrow(session: Session, prepared: Prepared, rows: str, n_rows: int) -> Prepared:
@@ -130,6 +147,11 @@ def apply(session: Session, prepared: Prepared) -> int:
     with progress(lambda: f"Writing {count_of(prepared.n_rows, 'row')} to {prepared.table}"):
         if replaces is not None and not prepared.created:
             removed = int(session.value(f"DELETE FROM {name} WHERE {replaces}"))
+        if prepared.replaced and removed != prepared.replaced[1]:
+            raise InvalidData(
+                f"Rows of {prepared.table} share their row ids, so a merge would remove too many. "
+                "Replace the table with its own rows, which gives them new ones."
+            )
         written = session.value(f"INSERT INTO {name} SELECT * FROM {rows}")
     if removed and not written:
         log.warning(

@@ -15,6 +15,8 @@ from dagster_lakechecks.writing.sqltypes import FLOATS, Type, any_leaf, any_of
 from dagster_lakechecks.writing.values import PLACEHOLDERS
 
 _FIRST_PENDING_ROW_ID = 10**18
+MAY_SHARE_ITS_ID = f"rowid >= {_FIRST_PENDING_ROW_ID}"
+"""A row that was inserted and updated in one commit keeps its pending id for good."""
 NEGATIVE_ZEROS = dict.fromkeys(FLOATS, lambda value: f"{value} + 0 = 0 AND signbit({value})")
 
 
@@ -65,8 +67,8 @@ def inserted(columns: Sequence[Column]) -> str | None:
 
 
 def not_an_older_rows(session: Session, table: TableName, then: TableName, base: int) -> str:
-    """A row that was inserted and updated in one commit keeps its pending id for good."""
-    ids = f"SELECT rowid FROM %s WHERE rowid >= {_FIRST_PENDING_ROW_ID}"
+    """True for a pending row whose id no committed row has lost."""
+    ids = f"SELECT rowid FROM %s WHERE {MAY_SHARE_ITS_ID}"
     with session.database.session() as aside:  # this transaction no longer sees what it updated
         before = Counter(aside.execute(ids % f"{session.table(then)} AT (VERSION => {base:d})"))
     left = Counter(session.execute(f"{ids % session.table(table)} AND NOT {PENDING}"))

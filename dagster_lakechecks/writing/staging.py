@@ -19,7 +19,7 @@ from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.sql.commands import Command
 from dagster_lakechecks.sql.quoting import identifier
-from dagster_lakechecks.writing import arrow_types
+from dagster_lakechecks.writing import arrow_types, frames
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import (
     changed,
@@ -32,6 +32,8 @@ from dagster_lakechecks.writing.schema import guess_holds
 from dagster_lakechecks.writing.sources import Stream, open_stream, require_names
 from dagster_lakechecks.writing.sqltypes import Type
 
+LARGE_FRAME = 1_000_000
+
 Guard = Callable[[str, Sequence[Column]], str]
 """Wraps a SELECT over the source in one with the same columns that may raise at a bad row.
 
@@ -40,9 +42,17 @@ A stream is read in chunks, and each is guarded on its own.
 
 
 def stage(
-    database: Database, source: object, table: TableName, *, guard: Guard | None = None
+    database: Database,
+    source: object,
+    table: TableName,
+    *,
+    guard: Guard | None = None,
+    is_still: bool = False,
 ) -> Batch:
-    """Copy a source into a database of its own, which outlives rollbacks and spills to disk."""
+    """Copy a source into a database of its own, which outlives rollbacks and spills to disk.
+
+    `is_still`: its owner waits until the batch is closed, so a large frame needs no copy.
+    """
     scratch = ExitStack()
     relation = scratch.enter_context(scratch_database(database, "batch"))
     batch = Batch(relation, (), 0, release=scratch.close)
@@ -53,7 +63,11 @@ def stage(
                 use_schema(session.connection, database.alias, database.config.schema)
                 _run(session, source, batch, table, guard)
             else:
-                _copy(session, open_stream(database, source, table), batch, table, guard)
+                stream = open_stream(database, source, table)
+                if is_still and not guard and frames.n_rows(source) >= LARGE_FRAME:
+                    _show(session, next(stream.chunks), batch, table)
+                else:
+                    _copy(session, stream, batch, table, guard)
     except BaseException as error:
         batch.close()
         if isinstance(error, Unfit):
@@ -138,11 +152,32 @@ def _copy(
         )
 
 
-def _register(session: Session, view: str, chunk: pa.Table, types: Sequence[str] | None) -> str:
+def _show(session: Session, rows: pa.Table, batch: Batch, table: TableName) -> None:
+    """Make the batch a view of the rows."""
+    require_names(rows.column_names, table)
+    connection, (place, _, view) = session.connection, batch.relation.rpartition(".")
+    connection.execute(f"USE {place}")
+    select = _register(session, f"{view}_arrow", rows, None, shared=True)
+    # Through a CASE no filter is handed to Arrow, which need not compare as DuckDB does.
+    values = ", ".join(
+        f"CASE WHEN {name} IS NOT NULL THEN {name} END AS {name}"
+        for name in map(identifier, rows.column_names)
+    )
+    connection.execute(f"CREATE VIEW {batch.relation} AS SELECT {values} FROM ({select})")
+    batch.columns, batch.n_rows = describe(session, batch.relation), len(rows)
+    batch.untyped = frozenset(arrow_types.untyped_columns(rows))
+
+
+def _register(
+    session: Session, view: str, chunk: pa.Table, types: Sequence[str] | None, shared: bool = False
+) -> str:
     """Show a chunk to DuckDB, and give the SELECT that reads it."""
     arrays = list(map(arrow_types.readable, chunk.column_names, chunk.columns))
     plain = [f"c{index}" for index in range(len(arrays))]
-    session.connection.register(view, pa.table(arrays, names=plain))
+    if shared:  # in the current database, where every session finds it
+        session.connection.from_arrow(pa.table(arrays, names=plain)).create_view(view)
+    else:
+        session.connection.register(view, pa.table(arrays, names=plain))
     values = [f"CAST({c} AS {t})" for c, t in zip(plain, types, strict=True)] if types else plain
     given = session.connection.sql(f"SELECT {', '.join(values)} FROM {view}").types
     values = list(map(unsigned_zeros, values, map(Type.of, given)))

@@ -197,7 +197,7 @@ def test_a_writer_keeps_its_place_in_the_queue(shop, postgres, postgres_server, 
 def test_a_query_whose_files_upkeep_deleted_is_read_again(shop, monkeypatch):
     stage, failed = gate.staged, threading.Event()
 
-    def lose_a_file_once(opened, write):
+    def lose_a_file_once(opened, write, **_):
         if not failed.is_set():
             failed.set()
             write = gate.Write(write.table, Query("FROM 'deleted.parquet'"), write.options)

@@ -1,6 +1,8 @@
 """Counting a view's rows by the cheapest method that gives the count of a full scan."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from dagster_lakechecks.checking.change import Load
 from dagster_lakechecks.checking.incremental import proofs
@@ -18,6 +20,7 @@ from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.reading import Reading
 from dagster_lakechecks.sql.shapes.sides import Lookup
 
+_FEW_ROWS = 20_000
 _WRONG_STAMP = "its last stamp's count can't be right"
 
 
@@ -46,6 +49,27 @@ class Counter:
         self._session = scans.session
         self._load = load
         self._chain = chain
+        self._filters: dict[tuple[TableName, str], dict[str, str]] = {}
+        """By table and alias, the conditions of the checks that only filter it."""
+        self._pass_all = cache(self._try_all_filters)
+
+    def expect(self, entries: Iterable[Entry]) -> None:
+        """Those that are about to be counted, so that some can share a query."""
+        for entry in entries:
+            reading = entry.reading
+            is_plain = not (reading.irregular or reading.volatile or reading.special_columns)
+            if entry.sql and is_plain and (found := reading.sole_filter):
+                group = self._filters.setdefault((reading.tables_used[0], found[0]), {})
+                group[entry.name] = found[1]
+
+    def _passes_with_the_others(self, entry: Entry) -> bool:
+        return any(entry.name in own and self._pass_all(*by) for by, own in self._filters.items())
+
+    def _try_all_filters(self, table: TableName, alias: str) -> bool:
+        change, conditions = self._load.changes.get(table), [*self._filters[table, alias].values()]
+        if not (change and change.added and change.added.count <= _FEW_ROWS and conditions[1:]):
+            return False
+        return proofs.pass_all_filters(self._session, change.added, alias, conditions)
 
     def plainly(self, entry: Entry, why: str | None) -> Count:
         """Read the whole view, with no short cut at all."""
@@ -114,6 +138,8 @@ class Counter:
         if region is None:
             n_new = 0 if plan.brings_nothing or not earlier else None
             return Count(earlier, n_new, "carried", None, view)
+        if earlier == 0 and self._passes_with_the_others(entry):
+            return Count(0, 0, "incremental", None, view)
         if earlier == 0:
             n_new = self._count(new_rows := region.if_clean())
             return Count(n_new, n_new, "incremental", None, new_rows or view, new_rows)

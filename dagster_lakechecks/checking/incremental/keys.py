@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from dagster_lakechecks.catalog.key_index import ANY_ROW
+from dagster_lakechecks.catalog.key_index import ANY_ROW, Sought
 from dagster_lakechecks.catalog.tables import INTEGERS, PENDING
 from dagster_lakechecks.checking.scans import Scans
+from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.sql.quoting import literal
 from dagster_lakechecks.sql.shapes.sides import Side
 
 _ORDERED_ALIKE = ("DATE", "TIMESTAMP", "VARCHAR", "DECIMAL", "UUID")
@@ -20,45 +22,51 @@ class KeySet:
     scans: Scans
     select: str
     types: tuple[str, ...]
-    ranges: str
-    """A constant struct with `low0`, `high0`, `low1`, …"""
+    ranges: tuple[tuple[str | None, str | None], ...]
+    """The lowest and the highest, as text."""
     has_null: tuple[bool, ...]
     count: int
 
     @classmethod
-    def of(cls, scans: Scans, select: str | None) -> KeySet | None:
-        """None if there are no keys."""
+    def of(cls, scans: Scans, select: str | None, side: Side) -> KeySet | None:
+        """None if there are no keys. They are as many as the side's."""
         if select is None:
             return None
-        session = scans.session
-        types = tuple(column.type for column in scans.describe(f"({select})"))
-        fields = ", ".join(
-            f"low{i} := min(k{i}), high{i} := max(k{i}), null{i} := count(k{i}) < count(*)"
-            for i in range(len(types))
+        facts = ", ".join(
+            f"typeof(min(k{i})), min(k{i})::VARCHAR, max(k{i})::VARCHAR, count(k{i}) < count(*)"
+            for i in range(len(side.keys))
         )
-        ranges = session.bind(f"(SELECT struct_pack(n := count(*), {fields}) FROM ({select}))")
-        nulls = ", ".join(f"({ranges}).null{i}" for i in range(len(types)))
-        ((n_keys, *has_null),) = session.execute(f"SELECT ({ranges}).n, {nulls}")
-        return cls(scans, select, types, ranges, tuple(has_null), n_keys) if n_keys else None
+        ((n_keys, *found),) = scans.session.execute(f"SELECT count(*), {facts} FROM ({select})")
+        types, ranges = tuple(found[::4]), tuple(zip(found[1::4], found[2::4], strict=True))
+        return cls(scans, select, types, ranges, tuple(found[3::4]), n_keys) if n_keys else None
 
     def in_range(self, side: Side, nulls: bool = False) -> str:
         """A condition that holds at least for the rows of a side that have one of these keys."""
-        own = side.keys_of(self.scans.rows(side.table))
-        columns = zip(side.key_sql(), self.scans.describe(f"({own})"), self.types, strict=True)
+        facts = zip(self.types, self.ranges, self.has_null, strict=True)
         conditions = [
-            f"({key}) BETWEEN ({self.ranges}).low{i} AND ({self.ranges}).high{i}"
-            for i, (key, column, type_) in enumerate(columns)
-            if _ordered_alike(column.type, type_) and not (nulls and self.has_null[i])
+            f"({key}) BETWEEN {' AND '.join(f'CAST({literal(end)} AS {type_})' for end in ends)}"
+            for key, own, (type_, ends, has_null) in zip(
+                side.key_sql(), self._types_of(side), facts, strict=True
+            )
+            if _ordered_alike(own, type_) and not (nulls and has_null)
+            if not any("\0" in (end or "") for end in ends)  # no literal can hold one
         ]
         return " AND ".join(conditions) or "true"
 
-    def narrowing(self, side: Side, in_range: str) -> str:
+    def _types_of(self, side: Side) -> list[str]:
+        own = {fold(column.name): column.type for column in self.scans.columns(side.table)}
+        if (names := side.key_columns) and own.keys() >= set(names):
+            return [own[name] for name in names]
+        keys = self.scans.describe(f"({side.keys_of(self.scans.rows(side.table))})")
+        return [column.type for column in keys]
+
+    def narrowing(self, side: Side, in_range: str, *, are_expected: bool = False) -> str:
         """The same, on the rows of the side's table, by the files that the index rules out."""
         if (columns := side.key_columns) is None:
             return ANY_ROW
         left = side.rows(self.scans.rows(side.table, f"NOT {PENDING}"), in_range)
-        found = self.scans.index.narrowing(side.table, columns, self.select, self.count, left)
-        return found or ANY_ROW
+        sought = Sought(self.select, self.types, self.count, are_expected)
+        return self.scans.index.narrowing(side.table, columns, sought, left) or ANY_ROW
 
     def rows(
         self, side: Side, kept: Callable[[str], str | None], nulls: bool = False
@@ -69,7 +77,7 @@ class KeySet:
         """
         in_range = self.in_range(side, nulls)
         state = kept(self.narrowing(side, in_range))
-        if state is None or not self._has_rows(side.rows(state, in_range)):
+        if state is None:
             return None
         names = [f"_lakechecks_k{i}" for i in range(len(self.types))]
         equal = " AND ".join(

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+
+import duckdb
 
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import INTEGERS, describe
+from dagster_lakechecks.checking.change import Rows
 from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.sql.shapes.sides import CHILD, PARENT, Grouped, Lookup, Side, with_ctes
 
 MIN_ROWS = 100_000
@@ -40,6 +45,15 @@ def has_no_failure(
     if session.execute(f"SELECT 1 FROM ({with_ctes(shape.sql, **sources)}) LIMIT 1"):
         return False
     return _are_among(keys, _Keys.of(session, shape.parent, rows_of))
+
+
+def pass_all_filters(session: Session, rows: Rows, alias: str, conditions: Sequence[str]) -> bool:
+    """In one query, since for a few rows the planning of each takes longer than its reading."""
+    any_holds = " OR ".join(f"({condition}) IS TRUE" for condition in conditions)
+    suspects = f"FROM {rows.relation} AS {identifier(alias)} WHERE TRY({any_holds}) IS NOT FALSE"
+    with suppress(duckdb.BinderException, duckdb.CatalogException):
+        return not session.execute(f"SELECT 1 {suspects} LIMIT 1")
+    return False
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def grouped_region(scans: Scans, shape: Grouped, change: TableChange) -> Region:
 
     @cache
     def neighbours(keys: str | None) -> str | None:
-        wanted = KeySet.of(scans, keys)
+        wanted = KeySet.of(scans, keys, side)
         return wanted.rows(side, states.kept, nulls=True) if wanted else None
 
     def view(own: str | None, keys: str | None) -> Part:
@@ -74,18 +74,18 @@ def lookup_region(scans: Scans, shape: Lookup, changes: Mapping[TableName, Table
 
     @cache
     def dependants(parent_keys: str | None) -> str | None:
-        changed = KeySet.of(scans, parent_keys)
+        changed = KeySet.of(scans, parent_keys, shape.parent)
         return changed.rows(shape.child, child.kept) if changed else None
 
     def view(own: str | None, parent_keys: str | None, parent_state: Callable[[str], str]) -> Part:
         @cache
         def part() -> str | None:
             children = union(shape.child.rows(own) if own else None, dependants(parent_keys))
-            needed = KeySet.of(scans, _keys_among(shape.child, children) if children else None)
+            needed = KeySet.of(scans, children and _keys_among(shape.child, children), shape.child)
             if children is None or needed is None:
                 return None
             in_range = needed.in_range(shape.parent)
-            state = parent_state(needed.narrowing(shape.parent, in_range))
+            state = parent_state(needed.narrowing(shape.parent, in_range, are_expected=True))
             parents = shape.parent.rows(state, in_range)
             return with_ctes(shape.sql, **{CHILD: children, PARENT: parents})
 

@@ -28,7 +28,7 @@ def change_with(
         # Copying a whole table pays only to tell whose failures are new.
         removed = _removed(session, prepared) if by_load or prepared.created else None
         return TableChange(rows, removed, whole=True, why_full=why_full, n_rows=rows.count)
-    n_rows = row_counts.count_rows(session.database, so_far.present_ids[table])
+    n_rows = row_counts.committed(session, so_far.present_ids[table])
     n_rows += rows.count - (removed := _removed(session, prepared)).count
     return TableChange(rows, removed, False, why_full, n_rows, pending.are_told(prepared.columns))
 
@@ -92,7 +92,7 @@ def _removed_since(session: Session, so_far: Summary, table: TableName, n: int) 
 
 def _n_before(session: Session, so_far: Summary, table: TableName) -> int:
     table_id = so_far.present_ids.get(table)
-    return 0 if table_id is None else row_counts.count_rows(session.database, table_id)
+    return 0 if table_id is None else row_counts.committed(session, table_id)
 
 
 def _nothing(session: Session, table: TableName) -> Rows:
@@ -100,6 +100,8 @@ def _nothing(session: Session, table: TableName) -> Rows:
 
 
 def _removed(session: Session, prepared: Prepared) -> Rows:
+    if prepared.replaced:
+        return Rows(*prepared.replaced)
     if prepared.replaces is None or prepared.created:
         return Rows(f"(FROM {prepared.rows} WHERE false)", 0)
     select = f"FROM {session.table(prepared.table)} WHERE {prepared.replaces}"

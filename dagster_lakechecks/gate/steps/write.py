@@ -139,6 +139,8 @@ def _write(
         yield Written.aside(quarantine.table_for(table))
         prepared = writing.narrow(session, prepared, split.good.relation, split.good.count)
     started, by_load = time.perf_counter(), options.effective_scope == "load"
+    if entries and table not in so_far.changes:
+        prepared = writing.with_replaced_rows(session, prepared)
     change = tracking.change_with(session, so_far, prepared, bool(entries), by_load)
     seconds += time.perf_counter() - started
     write = replace(
@@ -186,7 +188,7 @@ def claim_for(gate: Gate, writes: Sequence[Write]) -> Claim | None:
 
 
 @contextmanager
-def staged(gate: Gate, write: Write) -> Iterator[Write]:
+def staged(gate: Gate, write: Write, *, is_still: bool = False) -> Iterator[Write]:
     """The write with a replayable copy of its source."""
     table, database = write.table, gate.database
     with database.translating_errors(f"read the rows for {table}"):
@@ -195,7 +197,7 @@ def staged(gate: Gate, write: Write) -> Iterator[Write]:
             write.require_reading(gate.book().namespace)
         guard = FailFast(gate, table, write.options) if write.options.fail_fast else None
         try:
-            batch = writing.stage(database, write.source, table, guard=guard)
+            batch = writing.stage(database, write.source, table, guard=guard, is_still=is_still)
         except duckdb.Error as error:
             if guard:
                 guard.raise_if_it_stopped(error)

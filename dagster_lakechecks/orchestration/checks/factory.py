@@ -17,7 +17,7 @@ from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks import check_step
 from dagster_lakechecks.orchestration.checks.backlog import backlog_spec
-from dagster_lakechecks.orchestration.checks.listing import checks_in_force, read_stored_checks
+from dagster_lakechecks.orchestration.checks.listing import checks_in_force, checks_of_run
 from dagster_lakechecks.orchestration.checks.naming import (
     SHOWN_FOR_KEY,
     VIEW_KEY,
@@ -43,8 +43,12 @@ def build_lake_checks(
     hold `lake`.
     """
     known, is_placed = as_defined(lake, "build_lake_checks")
-    stored = read_stored_checks(known) if is_placed else []
-    return build_from_stored(known, assets, stored, resource_key=resource_key)
+    listed = [assets] if isinstance(assets, Asset) else list(assets)
+    tables = asset_tables(known, listed)
+    checks = (
+        checks_of_run(known, tables) if is_placed else checks_in_force(known, [], tables.values())
+    )
+    return _build(listed, tables, checks, resource_key)
 
 
 def build_from_stored(
@@ -56,9 +60,17 @@ def build_from_stored(
 ) -> list[dg.AssetChecksDefinition]:
     """Like `build_lake_checks`, from a list that was read earlier. It does not open the lake."""
     listed = [assets] if isinstance(assets, Asset) else list(assets)
-    steps = [_specs(asset) for asset in listed]
     tables = asset_tables(lake, listed)
-    placed = _place(checks_in_force(lake, stored, tables.values()), tables)
+    return _build(listed, tables, checks_in_force(lake, stored, tables.values()), resource_key)
+
+
+def _build(
+    assets: Sequence[Asset],
+    tables: Mapping[TableName, AssetTable],
+    in_force: Iterable[Check],
+    resource_key: str,
+) -> list[dg.AssetChecksDefinition]:
+    steps, placed = [_specs(asset) for asset in assets], _place(in_force, tables)
     can_wait = cache(StepGraph(steps).try_waiting)
     with_backlog = [name for name, table in tables.items() if table.options.get("backlog_check")]
     placed = {name: [] for name in with_backlog} | placed

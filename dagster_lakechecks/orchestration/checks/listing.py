@@ -1,13 +1,19 @@
 """The checks that Dagster is to show, as plain values that can be kept as JSON."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from dagster_lakechecks.gate.gate import LakeOptions
 from dagster_lakechecks.model.errors import LakeNotFound
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.policy import Policy
+from dagster_lakechecks.model.result import to_json
 from dagster_lakechecks.model.rule import Check, Rule
+from dagster_lakechecks.orchestration import dagster_internals
+from dagster_lakechecks.orchestration.config import lake_options
 from dagster_lakechecks.orchestration.credentials import reveal
 from dagster_lakechecks.orchestration.resource import LakeResource, opened
 from dagster_lakechecks.orchestration.tables import AssetTable
@@ -28,6 +34,22 @@ def read_stored_checks(resource: LakeResource) -> list[Check]:
             return [entry.describe() for entry in gate.book()]
     except LakeNotFound:
         return []
+
+
+def checks_of_run(resource: LakeResource, tables: Mapping[TableName, AssetTable]) -> list[Check]:
+    """Those in force. A step gets them with its run's plan, and so need not open the lake."""
+
+    def read() -> str:
+        checks = checks_in_force(resource, read_stored_checks(resource), tables.values())
+        return json.dumps(to_json([replace(check, rule=None) for check in checks]))
+
+    lake = LakeOptions(**lake_options(resource))
+    declared = [
+        (name, str(t.key), t.external, t.options.get("checks")) for name, t in tables.items()
+    ]
+    asked = json.dumps(to_json([str(lake), lake.alias, lake.severities, declared]), sort_keys=True)
+    key = f"lakechecks/{hashlib.sha256(asked.encode()).hexdigest()}"
+    return list(map(check_from_json, json.loads(dagster_internals.once_for_a_run(key, read))))
 
 
 def checks_in_force(

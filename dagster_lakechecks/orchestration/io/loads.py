@@ -21,7 +21,7 @@ from dagster_lakechecks.orchestration.io import slices, summaries
 from dagster_lakechecks.orchestration.io.rollbacks import failure
 from dagster_lakechecks.orchestration.tables import WRITE_OPTIONS, Output, plain
 from dagster_lakechecks.sql.quoting import qualified
-from dagster_lakechecks.writing.frames import is_instance
+from dagster_lakechecks.writing import frames
 
 log = logging.getLogger(__name__)
 
@@ -147,8 +147,7 @@ def _write(gate: Gate, output: Output, run: dg.DagsterRun | None) -> Write:
 
 def _is_blank(source: Any) -> bool:
     """`DataFrame()`, the usual way to say that a day has no rows."""
-    kinds = (("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"))
-    return any(is_instance(source, *kind) for kind in kinds) and source.shape == (0, 0)
+    return frames.n_rows(source) == 0 and source.shape == (0, 0)
 
 
 def commit_options(outputs: Sequence[Output], run: dg.DagsterRun | None) -> CommitOptions:
