@@ -4,6 +4,7 @@ A file ends in a checksum of its name and content, and one that fails it counts 
 """
 
 import logging
+import re
 import zlib
 from contextlib import suppress
 
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 FOLDER = "_lakechecks_cache/"
 """In the data path. It has a folder for each table, by its id."""
+_OWN_NAME = re.compile(r"\d+/(totals|keys-[0-9a-f]{16}/[0-9a-f]{32})")
 _CHECKSUM_BYTES = 4
 
 
@@ -27,7 +29,10 @@ def are_allowed(database: Database) -> bool:
 
 def names(database: Database, folder: str = "") -> list[str]:
     with suppress(duckdb.Error, OSError), database.cursor() as cursor:
-        return sorted(folder + name for name in paths.find(cursor, _path(database, folder), "**/*"))
+        found = sorted(
+            folder + name for name in paths.find(cursor, _path(database, folder), "**/*")
+        )
+        return list(filter(_OWN_NAME.fullmatch, found))  # a schema could have the folder's name
     return []
 
 

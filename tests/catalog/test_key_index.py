@@ -61,6 +61,7 @@ def test_a_file_that_is_ruled_out_is_not_read(lake, tmp_path):
     assert not is_refused(lake, 80)
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("harm", ["deleted", "emptied", "cut", "zeroed", "swapped", "a folder"])
 def test_a_damaged_index_costs_no_verdict(lake, lake_options, tmp_path, harm):
     fill(lake, [UNIQUE, rules.unique("n")])
@@ -86,6 +87,7 @@ def test_an_index_that_cant_be_saved_costs_no_verdict(lake, tmp_path):
     assert (is_refused(lake, 5), is_refused(lake, 20)) == (True, False)
 
 
+@pytest.mark.e2e
 def test_it_follows_compaction_other_clients_and_changes_of_columns(lake, lake_options, tmp_path):
     fill(lake)
     added = tmp_path / "ducklake-added.parquet"

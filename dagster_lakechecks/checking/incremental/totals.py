@@ -45,6 +45,12 @@ class _State:
     n_summed: int = 0
     magnitude: float = 0.0
     """Of all that were ever added or taken away. With `n_summed`, it bounds a float sum's error."""
+    magnitude_removed: float = 0.0
+
+    @property
+    def is_blurred(self) -> bool:
+        """Floats that have gone were so large that their rounding may outweigh those left."""
+        return self.magnitude - 2 * self.magnitude_removed < self.magnitude / 1000
 
 
 @dataclass(frozen=True)
@@ -131,7 +137,10 @@ class Totals:
         elif change is None:
             return earlier, None
         elif total.function not in ("min", "max"):
-            return self._summed(total, earlier, change.added, change.removed), None
+            summed = self._summed(total, earlier, change.added, change.removed)
+            if not (summed and summed.is_blurred):
+                return summed, None
+            why = "most of its sum was removed"
         elif state := self._extended(total, earlier, change.added, change.removed):
             return state, None
         else:
@@ -171,6 +180,7 @@ class Totals:
                     state.n_values + sign * part.n_values,
                     state.n_summed + part.n_summed,
                     state.magnitude + part.magnitude,
+                    state.magnitude_removed + part.magnitude * (sign < 0),
                 )
         return state
 

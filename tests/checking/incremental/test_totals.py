@@ -91,6 +91,7 @@ STEPS = {
 }
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize(("every", "spelled", "step"), STEPS.values(), ids=STEPS)
 def test_gaps_are_counted_from_the_neighbours_as_plain_python_counts(lake, every, spelled, step):
     draw, held = random.Random(step), {}
@@ -122,3 +123,17 @@ def test_gaps_are_counted_from_the_neighbours_as_plain_python_counts(lake, every
                 turn > 0,
             ),
         }
+
+
+def test_an_outlier_that_is_corrected_leaves_no_rounding_behind(lake):
+    checks = [rules.aggregate("x", "sum", max=1e30, name="sum")]
+    lake.write("t", table(id=[1, 2], x=[10.5, 20.25]), checks=checks)
+    lake.write("t", table(id=[3, 4, 5], x=[1e18, 40.0, 1e20]), mode="append")
+    merged = lake.write("t", table(id=[3, 5], x=[1.0, 1.0]), mode="merge", key="id")
+    assert found(merged) == {"sum": (72.75, "full")}
+    assert found(lake.write("t", table(x=[1.0]), mode="append")) == {"sum": (73.75, "incremental")}
+
+
+def test_upkeep_spares_a_schema_with_the_name_of_the_cache(lake):
+    lake.write(name := "_lakechecks_cache.t", table(x=[1]), checks=FIGURES)
+    assert (lake.upkeep().cache_files_deleted, outside(lake, f"FROM {name}")) == (0, [(1,)])
