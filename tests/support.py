@@ -10,6 +10,7 @@ import pyarrow as pa
 from dagster_lakechecks.catalog import key_index, key_segments
 from dagster_lakechecks.catalog.key_index import ANY_ROW, KeyIndex
 from dagster_lakechecks.catalog.tables import PENDING
+from dagster_lakechecks.checking.incremental import keys
 
 ROOT = Path(__file__).parents[1]
 MTCARS = ROOT / "example_defs" / "data" / "mtcars.csv"
@@ -54,5 +55,6 @@ def indexing_everything(monkeypatch):
 
     monkeypatch.setattr(key_segments, "MIN_ROWS", 0)
     monkeypatch.setattr(key_index, "_MIN_ROWS_FOR_EACH_KEY", 0)
+    monkeypatch.setattr(keys, "_WIDEST_RANGE_FOR_EACH_KEY", 0)
     monkeypatch.setattr(KeyIndex, "_ruling_out", counted)
     return tally

@@ -61,6 +61,22 @@ def test_a_file_that_is_ruled_out_is_not_read(lake, tmp_path):
     assert not is_refused(lake, 80)
 
 
+@pytest.mark.parametrize(("parents", "is_asked"), [([79, 80, 81], False), ([1, 80, 81], True)])
+def test_parents_that_fill_their_range_need_no_index(
+    lake, monkeypatch, narrowings, parents, is_asked
+):
+    monkeypatch.setattr(
+        "dagster_lakechecks.checking.incremental.keys._WIDEST_RANGE_FOR_EACH_KEY", 2
+    )
+    fill(lake, checks=())
+    lake.write("child", table(n=[0]), checks=[rules.relationships("n", to="t", field="n")])
+    narrowings.clear()
+    with pytest.raises(ChecksFailed) as rejection:
+        lake.write("child", table(n=parents), mode="append")
+    (result,) = rejection.value.report
+    assert (result.n_fail, result.method, bool(narrowings)) == (2, "incremental", is_asked)
+
+
 @pytest.mark.e2e
 @pytest.mark.parametrize("harm", ["deleted", "emptied", "cut", "zeroed", "swapped", "a folder"])
 def test_a_damaged_index_costs_no_verdict(lake, lake_options, tmp_path, harm):
