@@ -7,6 +7,7 @@ import pytest
 
 from dagster_lakechecks import ChecksFailed, Lake, Query, rules
 from dagster_lakechecks.catalog import key_segments, side_files
+from dagster_lakechecks.checking.incremental.keys import _WIDEST_RANGE_FOR_EACH_KEY
 from tests.plain import plain_client
 from tests.support import indexing_everything, outside, rows, table
 
@@ -62,11 +63,10 @@ def test_a_file_that_is_ruled_out_is_not_read(lake, tmp_path):
 
 
 @pytest.mark.parametrize(("parents", "is_asked"), [([79, 80, 81], False), ([1, 80, 81], True)])
-def test_parents_that_fill_their_range_need_no_index(
-    lake, monkeypatch, narrowings, parents, is_asked
-):
-    monkeypatch.setattr(
-        "dagster_lakechecks.checking.incremental.keys._WIDEST_RANGE_FOR_EACH_KEY", 2
+def test_parents_that_lie_close_need_no_index(lake, monkeypatch, narrowings, parents, is_asked):
+    monkeypatch.setattr(  # back to what is shipped
+        "dagster_lakechecks.checking.incremental.keys._WIDEST_RANGE_FOR_EACH_KEY",
+        _WIDEST_RANGE_FOR_EACH_KEY,
     )
     fill(lake, checks=())
     lake.write("child", table(n=[0]), checks=[rules.relationships("n", to="t", field="n")])

@@ -63,14 +63,14 @@ class KeySet:
 
     def narrowing(self, side: Side, in_range: str, *, are_expected: bool = False) -> str:
         """The same, on the rows of the side's table, by the files that the index rules out."""
-        if (columns := side.key_columns) is None or (are_expected and self._fill_their_range()):
+        if (columns := side.key_columns) is None or (are_expected and self._lie_close()):
             return ANY_ROW
         left = side.rows(self.scans.rows(side.table, f"NOT {PENDING}"), in_range)
         sought = Sought(self.select, self.types, self.count, are_expected)
         return self.scans.index.narrowing(side.table, columns, sought, left) or ANY_ROW
 
-    def _fill_their_range(self) -> bool:
-        """Then the range picks about the files that the index would, and asking costs a scan."""
+    def _lie_close(self) -> bool:
+        """Then the range alone leaves few parents to read, and asking the index costs a scan."""
         (low, high), *others = self.ranges
         if others or self.types[0] not in INTEGERS or low is None or high is None:
             return False
