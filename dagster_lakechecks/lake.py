@@ -22,7 +22,7 @@ from dagster_lakechecks.gate import relations
 from dagster_lakechecks.gate.connection.face import GatedConnection, open_connection
 from dagster_lakechecks.gate.gate import Gate, LakeOptions
 from dagster_lakechecks.gate.selection import Selection, Slice
-from dagster_lakechecks.gate.steps import rule_changes, sealing
+from dagster_lakechecks.gate.steps import renaming, rule_changes, sealing
 from dagster_lakechecks.gate.steps.write import retry
 from dagster_lakechecks.gate.transaction import Transaction, open_transaction
 from dagster_lakechecks.maintenance import restoring, upkeep
@@ -208,6 +208,45 @@ class Lake:
         step = rule_changes.set_policy(name, policy)
         options = CommitOptions(author, message, metadata or {})
         return self._gate.run([step], "set a policy", options)
+
+    def rename_table(
+        self,
+        table: TableLike,
+        to: TableLike,
+        *,
+        author: str | None = None,
+        message: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> Commit:
+        """Rename a table, with its rules, quarantine, load ids and seal. See docs/renaming.md."""
+        options = CommitOptions(author, message, metadata or {})
+        return renaming.rename_table(self._gate, self._gate.name(table), to, options)
+
+    def rename_column(
+        self,
+        table: TableLike,
+        column: str,
+        to: str,
+        *,
+        author: str | None = None,
+        message: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> Commit:
+        """Rename a column in a table, in the rules that name it, and in its quarantine."""
+        options = CommitOptions(author, message, metadata or {})
+        return renaming.rename_column(self._gate, self._gate.name(table), column, to, options)
+
+    def drop_table(
+        self,
+        table: TableLike,
+        *,
+        author: str | None = None,
+        message: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> Commit:
+        """Drop a table, with its rules, quarantine, load ids and seal."""
+        options = CommitOptions(author, message, metadata or {})
+        return renaming.drop_table(self._gate, self._gate.name(table), options)
 
     def seal(
         self,

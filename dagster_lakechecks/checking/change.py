@@ -52,7 +52,7 @@ class TableChange:
 def batch_size(write: TableWrite) -> int | None:
     """None for a correction, and for rows from quarantine, which counted when their load came."""
     is_load = write.is_batch or write.mode in get_args(Mode)
-    return write.rows + write.rows_quarantined if is_load else None
+    return write.rows + write.rows_quarantined + write.rows_left_out if is_load else None
 
 
 @dataclass(frozen=True)

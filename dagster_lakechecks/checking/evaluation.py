@@ -193,7 +193,7 @@ class Evaluator:
         change = self._load.changes.get(entry.owner) if entry.owner else None
         # A share of a view's rows is of all of them, since a load brings the view none of its own.
         of_view = entry.owner in self._namespace.views and entry.record.policy.has_tolerance
-        about_table = isinstance(entry.kind, FigureKind) or of_view
+        about_table = of_view or (isinstance(entry.kind, FigureKind) and entry.kind.is_about_table)
         if terms.scope == "load" and count.n_new is not None and not about_table:
             n_checked = change.added.count if change and change.added else 0
             return replace(result, scope="load", n_checked=n_checked)
@@ -218,7 +218,11 @@ class Evaluator:
 
     def _figure(self, entry: Entry, n_shown: int, count: Count) -> float | None:
         kind = entry.kind
-        if not isinstance(kind, FigureKind) or (n_shown == 0 and kind.shows_value):
+        if (
+            not isinstance(kind, FigureKind)
+            or kind.groups_by
+            or (n_shown == 0 and kind.shows_value)
+        ):
             return None
         sql, reading = read_own(kind.figure(), kind.table, self._namespace)
         answer = self._counter.over_totals(reading, entry) if count.examples else None

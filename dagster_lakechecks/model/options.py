@@ -27,6 +27,8 @@ class WriteArguments(TypedDict, total=False):
 
     mode: Mode
     key: str | Sequence[str]
+    sequence_by: str | Sequence[str]
+    delete_when: str | None
     partition: Partition | None
     partition_by: str | Sequence[str] | None
     not_null: str | Sequence[str]
@@ -70,13 +72,15 @@ class WriteOptions:
     max_quarantine: Tolerance = 0.5
     load_id: str | None = None
     business_date: date | None = None
+    sequence_by: tuple[str, ...] = ()
+    delete_when: str | None = None
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], where: str = "write") -> WriteOptions:
         """Options as users give them: one name for a list, rules as JSON, a date as text."""
         require_known(given, [option.name for option in fields(cls)], where)
         options = {name: value for name, value in given.items() if value is not None}
-        for name in ("key", "not_null", "partition_by"):
+        for name in ("key", "sequence_by", "not_null", "partition_by"):
             if name in options:
                 options[name] = as_names(name, options[name])
         if "checks" in options:
@@ -91,6 +95,8 @@ class WriteOptions:
     def __post_init__(self) -> None:
         if (self.mode == "merge") != bool(self.key):
             raise ConfigError("mode='merge' and key=[…] go together. Give both, or neither.")
+        if (self.sequence_by or self.delete_when is not None) and self.mode != "merge":
+            raise ConfigError("sequence_by and delete_when are for mode='merge', with a key.")
         if self.load_id is not None and self.mode != "append":
             raise ConfigError("load_id is for mode='append'. The other modes can be run again.")
         try:
@@ -124,6 +130,13 @@ class CommitOptions:
     """The library makes it for itself, so the lake's `require_metadata` is not asked of it."""
     seals: Mapping[TableName, bool] = field(default_factory=dict)
     """The tables to seal, if they exist when it commits, and those to unseal."""
+    waive: Mapping[str, str] = field(default_factory=dict)
+    """The checks that may fail, each with its reason."""
+
+    def __post_init__(self) -> None:
+        for name, reason in self.waive.items():
+            if not reason.strip():
+                raise ConfigError(f"The waiver of {name!r} has no reason. Say why it may fail.")
 
     @property
     def run_id(self) -> str | None:
@@ -141,6 +154,8 @@ class GateOptions:
     require_checks: bool = False
     require_metadata: str | Sequence[str] = ()
     keep_failures: str | os.PathLike[str] | None = None
+    keep_rejected: str | os.PathLike[str] | None = None
+    allow_waivers: bool = True
     check_timeout: float | None = None
     force_full: bool = False
     digest: bool = False

@@ -153,6 +153,8 @@ class TableWrite:
     digest: str | None = None
     is_batch: bool = False
     """A gated connection's SQL brought these rows, and rules about loads take them for one."""
+    rows_left_out: int = 0
+    """The rows of a change feed that did not land: deletes, and those that a newer one outdated."""
 
 
 @dataclass(frozen=True)

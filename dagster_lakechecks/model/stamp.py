@@ -26,7 +26,7 @@ _CHECK_TYPES: dict[str, tuple[type, ...]] = {
     "why_full": (str, NoneType),
 }
 _OPTIONAL_WRITE_FIELDS = (
-    *("rows_removed", "rows_quarantined"),
+    *("rows_removed", "rows_quarantined", "rows_left_out"),
     *("load_id", "business_date", "digest", "is_batch"),
 )
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
@@ -187,7 +187,7 @@ def _encode_write(write: TableWrite) -> dict[str, Any]:
 
 
 def _decode_write(entry: Mapping[str, Any]) -> TableWrite:
-    for count in ("rows_removed", "rows_quarantined"):
+    for count in ("rows_removed", "rows_quarantined", "rows_left_out"):
         _typed(entry.get(count, 0), int)
     return TableWrite(
         table=_decode_table(entry["table"]),

@@ -14,7 +14,7 @@ from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.selection import Slice
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.model.options import WriteArguments, WriteOptions, as_rules
+from dagster_lakechecks.model.options import CommitOptions, WriteArguments, WriteOptions, as_rules
 from dagster_lakechecks.model.result import Report, to_json
 from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.model.typed import typed
@@ -24,7 +24,7 @@ from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, declare
 
 TABLE_KEY = "lakechecks/table"
-COMMIT_OPTIONS = ("author", "message", "metadata", "dry_run")
+COMMIT_OPTIONS = ("author", "message", "metadata", "dry_run", "waive")
 WRITE_OPTIONS = tuple(f.name for f in fields(WriteOptions) if f.name not in ("partition", "origin"))
 _PLACE_OPTIONS = (
     *("table", "schema", "partition_expr"),
@@ -46,6 +46,7 @@ def lake_table(
     message: str | None = None,
     metadata: Mapping[str, str] | None = None,
     dry_run: bool | None = None,
+    waive: Mapping[str, str] | None = None,
     **options: Unpack[WriteArguments],
 ) -> dict[str, Any]:
     """Asset metadata that says how the asset is written and checked. It is plain JSON.
@@ -81,6 +82,7 @@ def lake_table(
         "message": message,
         "metadata": metadata,
         "dry_run": dry_run,
+        "waive": waive and CommitOptions(waive=waive).waive,
     }
     shared = {"schema": schema, "partition_expr": partition_expr}  # dagster-duckdb's own keys
     result: dict[str, Any] = json.loads(

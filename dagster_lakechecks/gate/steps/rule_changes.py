@@ -41,14 +41,14 @@ def add(table: TableName, checks: Sequence[Rule] | Rule) -> Step:
 
 def declare(declarations: Sequence[Declaration], refusal: str) -> Step:
     """All of the rules, or none."""
-    return lambda session, so_far: _store(
+    return lambda session, so_far: store(
         session, so_far, editing.declare(so_far.book, declarations), refusal
     )
 
 
 def store_declared(session: Session, so_far: Summary) -> list[Effect]:
     """A last step, when the tables of all the writes' rules are there."""
-    return _store(session, so_far, editing.declare(so_far.book, so_far.declarations))
+    return store(session, so_far, editing.declare(so_far.book, so_far.declarations))
 
 
 def drop(names: str | Sequence[str]) -> Step:
@@ -56,7 +56,7 @@ def drop(names: str | Sequence[str]) -> Step:
         book = so_far.book
         gone = {fold(book[name].name) for name in as_names("names", names)}
         kept = {key: entry for key, entry in book.entries.items() if key not in gone}
-        return _store(session, so_far, replace(book, entries=kept))
+        return store(session, so_far, replace(book, entries=kept))
 
     return step
 
@@ -69,12 +69,12 @@ def set_policy(name: str, changes: Mapping[str, Any]) -> Step:
         policy = book[name].record.policy
         policy = replace(policy.with_severity(changes.get("severity", policy.severity)), **changes)
         entries = {**book.entries, fold(name): editing.with_stored_policy(book[name], policy)}
-        return _store(session, so_far, replace(book, entries=entries))
+        return store(session, so_far, replace(book, entries=entries))
 
     return step
 
 
-def _store(session: Session, so_far: Summary, wanted: Rulebook, refusal: str = "") -> list[Effect]:
+def store(session: Session, so_far: Summary, wanted: Rulebook, refusal: str = "") -> list[Effect]:
     """With a `refusal`, a rule that does not bind is an error, and else it is for the decision."""
     if not editing.differs(so_far.book, wanted):
         return []

@@ -28,7 +28,7 @@ from dagster_lakechecks.rules.kinds._kind import KINDS
 from dagster_lakechecks.sql.comparisons import why_unreadable
 from dagster_lakechecks.sql.namespace import Namespace
 
-_FOLDERS = ("path", "data_path", "keep_failures")
+_FOLDERS = ("path", "data_path", "keep_failures", "keep_rejected")
 
 
 def _lake_schema() -> dict[str, Any]:

@@ -16,7 +16,7 @@ from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions
 from dagster_lakechecks.model.result import Commit
 from dagster_lakechecks.orchestration import dagster_internals, partitions
-from dagster_lakechecks.orchestration.io import loads
+from dagster_lakechecks.orchestration.io import loads, renames
 from dagster_lakechecks.orchestration.io.rollbacks import failure
 from dagster_lakechecks.orchestration.tables import WRITE_OPTIONS, AssetTable, Output
 
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # The rules come as a declaration. One id would make a body's second append count as its first.
 _NEVER_CARRIED = {"checks", "load_id"}
+_OF_A_MODE = {"mode", "key", "sequence_by", "delete_when"}
 
 
 def for_this_step(gate: Gate, schema: str | None) -> Gate:
@@ -31,6 +32,8 @@ def for_this_step(gate: Gate, schema: str | None) -> Gate:
     if (step := dagster_internals.current_step()) is None:
         return gate
     outputs = _outputs(gate, step, schema)
+    options = loads.commit_options(list(outputs.values()), step.run)
+    renames.catch_up(gate, [output.table for output in outputs.values()], options)
     # A script may write the table of an asset that this run has not selected.
     tables = (AssetTable.of_spec(spec, schema) for spec in dagster_internals.specs_of_step(step))
     standing = {table.name: table.with_rules(gate).declaration for table in tables}
@@ -73,7 +76,7 @@ class _Body(Caller):
             return given or {}
         mode = output.options.get("mode")
         has_other_mode = given is None or given.get("mode", mode) != mode
-        left_out = _NEVER_CARRIED | ({"mode", "key"} if has_other_mode else set())
+        left_out = _NEVER_CARRIED | (_OF_A_MODE if has_other_mode else set())
         declared = {k: v for k, v in output.options.items() if k in set(WRITE_OPTIONS) - left_out}
         of_partition: dict[str, Any] = {}
         if output.table.partitions_def and output.partition_keys is not None:

@@ -17,7 +17,7 @@ from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.orchestration import dagster_internals, partitions
 from dagster_lakechecks.orchestration.checks import evaluations
 from dagster_lakechecks.orchestration.checks.naming import require_same_table
-from dagster_lakechecks.orchestration.io import slices, summaries
+from dagster_lakechecks.orchestration.io import renames, slices, summaries
 from dagster_lakechecks.orchestration.io.rollbacks import failure
 from dagster_lakechecks.orchestration.tables import WRITE_OPTIONS, Output, plain
 from dagster_lakechecks.sql.quoting import qualified
@@ -26,7 +26,7 @@ from dagster_lakechecks.writing import frames
 log = logging.getLogger(__name__)
 
 _MOST_KEYS_IN_A_STAMP = 1000
-_COUNTS = ("rows_written", "rows_removed", "rows_quarantined")
+_COUNTS = ("rows_written", "rows_removed", "rows_quarantined", "rows_left_out")
 
 
 def load(gate: Gate, outputs: Sequence[Output]) -> tuple[Commit, list[dict[str, Any]]]:
@@ -39,9 +39,11 @@ def load(gate: Gate, outputs: Sequence[Output]) -> tuple[Commit, list[dict[str, 
     for table in (output.table for output in outputs):
         if step and table.key:
             require_same_table(dagster_internals.check_specs(step, table.key), table.name)
+    options = commit_options(outputs, run)
+    renames.catch_up(gate, [output.table for output in outputs], options)
     writes = [_write(gate, output, run) for output in outputs]
     try:
-        commit = gate.load(writes, commit_options(outputs, run))
+        commit = gate.load(writes, options)
     except ChecksFailed as error:
         if step is None:
             raise
@@ -113,6 +115,7 @@ def _metadata(gate: Gate, output: Output, commit: Commit, summary: str) -> dict[
         "rows_written": sum(write.rows for write in writes) if writes else None,
         "rows_removed": sum(write.rows_removed for write in writes) or None,
         "rows_quarantined": sum(write.rows_quarantined for write in writes) or None,
+        "rows_left_out": sum(write.rows_left_out for write in writes) or None,
         "schema_changes": "; ".join(c for write in writes for c in write.schema_changes) or None,
         "already_loaded": any(write.already_loaded for write in writes) or None,
         "mode": writes[-1].mode if writes else None,

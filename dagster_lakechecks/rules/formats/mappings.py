@@ -10,9 +10,9 @@ from dagster_lakechecks.model.policy import Action, Severity
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._kind import KINDS, Options, constructors
+from dagster_lakechecks.rules.kinds._kind import KINDS, FigureKind, FigureOptions, Options, constructors
 
-SWITCHES = ("inclusive", "guard_parent")
+SWITCHES = ("inclusive", "guard_parent", "same_weekday")
 _TIMES = ("at", "max_age")
 _EXPONENT = re.compile(r"[-+]?[\d.]+[eE][-+]?\d+")
 
@@ -62,7 +62,8 @@ def _in_files() -> dict[str, Callable[..., Rule]]:
 def _arguments(function: Callable[..., Rule]) -> tuple[list[str], list[str]]:
     """All that a constructor takes, and those that it needs."""
     own = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
-    names = dict.fromkeys([*(p.name for p in own), *Options.__annotations__])
+    shared = FigureOptions if issubclass(KINDS[function.__name__], FigureKind) else Options
+    names = dict.fromkeys([*(p.name for p in own), *shared.__annotations__])
     return list(names), [p.name for p in own if p.default is p.empty]
 
 

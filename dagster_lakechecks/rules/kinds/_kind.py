@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
-from typing import Any, ClassVar, Self, TypedDict, cast
+from typing import Any, ClassVar, Literal, Self, TypedDict, cast
 
 import duckdb
 import pyarrow as pa
@@ -15,13 +15,15 @@ from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.policy import Action, Dimension, Policy, Severity, Tolerance
 from dagster_lakechecks.model.rule import Rule
-from dagster_lakechecks.model.validation import did_you_mean
+from dagster_lakechecks.model.validation import did_you_mean, require_choice
 from dagster_lakechecks.rules.kinds import _arguments as given
 from dagster_lakechecks.rules.kinds._spelling import outside
 from dagster_lakechecks.sql.quoting import column_of, identifier, identifiers, require_storable
 
 KINDS: dict[str, type[Kind]] = {}
 """By the name of the constructor. A class enters when it is defined."""
+
+Per = Literal["table", "partition"]
 
 
 class NamedOptions(TypedDict, total=False):
@@ -39,6 +41,11 @@ class NamedOptions(TypedDict, total=False):
 
 class Options(NamedOptions, total=False):
     name: str | None
+
+
+class FigureOptions(Options, total=False):
+    by: given.Names | None
+    per: Per | None
 
 
 class Kind:
@@ -249,16 +256,48 @@ class RowKind(ViewKind):
 
 
 class FigureKind(ViewKind):
-    """It measures one figure of the whole table, and returns that if it is wrong."""
+    """It measures a figure of the table, or of each group of `by`, and returns the wrong ones."""
 
     takes_tolerance = False
+    moves_with_the_clock = False
+    """A group can begin to fail without a load, so no load is excused from it."""
+
+    @classmethod
+    def rule(cls, subject: Sequence[str], label: str, options: Options, **spec: Any) -> Rule:
+        rest: Any = dict(options)
+        by, per, ending = rest.pop("by", None), rest.pop("per", None), []
+        if by is not None:
+            spec["groups"] = given.columns("by", by)
+            label += f" for each {given.key_in_words(spec['groups'])}"
+            ending += ["by", *spec["groups"]]
+        if per is not None:
+            require_choice("per", per, Per, InvalidRule)
+            spec["per"] = per
+        if per == "partition":
+            label += " in each partition of a load"
+            ending.append("per_partition")
+        rule = super().rule(subject, label, rest, **spec)
+        return replace(rule, stem="__".join([rule.stem, *ending]))
 
     @abstractmethod
     def figure(self) -> str:
-        """A query of one row, with the column `value`."""
+        """A query with a row for each group, or else one. Its last column is `value`."""
 
-    def is_wrong(self) -> str:
-        return outside("value", self.spec)
+    def is_wrong(self, value: str) -> str:
+        return outside(value, self.spec)
+
+    @property
+    def groups_by(self) -> list[str]:
+        return list(self.spec.get("groups", ()))
+
+    @property
+    def is_about_table(self) -> bool:
+        """Otherwise a load can be judged by the groups that it changes."""
+        return not self.groups_by or self.moves_with_the_clock
+
+    @property
+    def value(self) -> str:
+        return self.unused("value", self.groups_by)
 
     @property
     def bounds(self) -> list[float] | None:
@@ -266,10 +305,16 @@ class FigureKind(ViewKind):
         return None
 
     def of_table(self, aggregate: str) -> str:
-        return f"SELECT {aggregate} AS value FROM {self.source()}{self.where()}"
+        keys = self.columns("groups") if self.groups_by else []
+        return self.of_rows(aggregate, f"{self.source()}{self.where()}", keys)
+
+    def of_rows(self, aggregate: str, rows: str, keys: Sequence[str]) -> str:
+        """NULL is a group like any other, so that no row goes unjudged."""
+        grouping = f" GROUP BY {', '.join(keys)}" if keys else ""
+        return f"SELECT {', '.join([*keys, aggregate])} AS {self.value} FROM {rows}{grouping}"
 
     def view(self) -> str:
-        return f"SELECT * FROM ({self.figure()}) AS measured WHERE {self.is_wrong()}"
+        return f"SELECT * FROM ({self.figure()}) AS measured WHERE {self.is_wrong(self.value)}"
 
 
 class SeriesKind(ViewKind):

@@ -6,7 +6,13 @@ from typing import Unpack
 
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._kind import FigureKind, Options, RowKind, SeriesKind
+from dagster_lakechecks.rules.kinds._kind import (
+    FigureKind,
+    FigureOptions,
+    Options,
+    RowKind,
+    SeriesKind,
+)
 from dagster_lakechecks.sql.quoting import literal
 
 __all__ = ["no_gaps", "not_null", "null_rate"]
@@ -33,7 +39,7 @@ def null_rate(
     min: float | None = None,
     max: float | None = None,
     inclusive: bool = True,
-    **options: Unpack[Options],
+    **options: Unpack[FigureOptions],
 ) -> Rule:
     """The share of NULLs, from 0 to 1, is within bounds. An empty table passes.
 

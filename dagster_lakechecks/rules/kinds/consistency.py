@@ -8,13 +8,14 @@ from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rules.kinds import _arguments as given
 from dagster_lakechecks.rules.kinds._kind import (
     FigureKind,
+    FigureOptions,
     NamedOptions,
     Options,
     RowKind,
     ViewKind,
 )
 from dagster_lakechecks.sql import syntax
-from dagster_lakechecks.sql.quoting import identifier, literal
+from dagster_lakechecks.sql.quoting import column_of, identifier, literal
 
 __all__ = ["concatenation", "equal_row_count", "expression", "query", "relationships"]
 
@@ -124,7 +125,7 @@ class Relationships(RowKind, made_by=relationships, dimension="consistency"):
         return f"{whole_key} AND NOT EXISTS (SELECT 1 FROM {parents} AS {alias} WHERE {match})"
 
 
-def equal_row_count(to: TableLike, **options: Unpack[Options]) -> Rule:
+def equal_row_count(to: TableLike, **options: Unpack[FigureOptions]) -> Rule:
     """The table has as many rows as `to`. `where` picks rows of the rule's own table.
 
     It never stops a load of `to`, which has to land first.
@@ -140,7 +141,16 @@ class EqualRowCount(FigureKind, made_by=equal_row_count, dimension="consistency"
         return (self.table,)
 
     def figure(self) -> str:
-        return self.of_table(f"count(*) - (SELECT count(*) FROM {self.source(self.other_table)})")
+        other = self.source(self.other_table)
+        if not self.groups_by:
+            return self.of_table(f"count(*) - (SELECT count(*) FROM {other})")
+        keys, sign = self.columns("groups"), self.unused("sign", self.groups_by)
+        theirs = [column_of(self.other_table, name) for name in self.groups_by]
+        both = (
+            f"(SELECT {', '.join(keys)}, 1 AS {sign} FROM {self.source()}{self.where()} "
+            f"UNION ALL SELECT {', '.join(theirs)}, -1 FROM {other})"
+        )
+        return self.of_rows(f"sum({sign})", both, [*map(identifier, self.groups_by)])
 
-    def is_wrong(self) -> str:
-        return "value != 0"
+    def is_wrong(self, value: str) -> str:
+        return f"{value} != 0"

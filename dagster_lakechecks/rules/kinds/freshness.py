@@ -11,6 +11,7 @@ from dagster_lakechecks.rules.kinds import _arguments as given
 from dagster_lakechecks.rules.kinds._kind import (
     Evidence,
     FigureKind,
+    FigureOptions,
     LoadKind,
     Measurement,
     Options,
@@ -20,7 +21,7 @@ from dagster_lakechecks.sql.quoting import literal
 __all__ = ["deadline", "freshness"]
 
 
-def freshness(column: str, max_age: timedelta | str, **options: Unpack[Options]) -> Rule:
+def freshness(column: str, max_age: timedelta | str, **options: Unpack[FigureOptions]) -> Rule:
     """The latest time is at most `max_age` old. A table with no time at all fails.
 
     Times with no zone are read as UTC, and dates as their midnight.
@@ -31,11 +32,14 @@ def freshness(column: str, max_age: timedelta | str, **options: Unpack[Options])
 
 
 class Freshness(FigureKind, made_by=freshness, dimension="freshness"):
+    moves_with_the_clock = True
+
     def figure(self) -> str:
         return self.of_table(f"epoch(now()) - epoch(max({self.column}))")
 
-    def is_wrong(self) -> str:
-        return f"value IS NULL OR value > epoch(CAST({literal(self.spec['max_age'])} AS INTERVAL))"
+    def is_wrong(self, value: str) -> str:
+        most = f"epoch(CAST({literal(self.spec['max_age'])} AS INTERVAL))"
+        return f"{value} IS NULL OR {value} > {most}"
 
 
 def deadline(

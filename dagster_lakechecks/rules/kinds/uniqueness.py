@@ -4,7 +4,8 @@ from typing import Unpack
 
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._kind import FigureKind, Options, ViewKind
+from dagster_lakechecks.rules.kinds._kind import FigureKind, FigureOptions, Options, ViewKind
+from dagster_lakechecks.sql.quoting import identifier
 
 __all__ = ["not_unique", "unique"]
 
@@ -34,7 +35,7 @@ class Unique(ViewKind, made_by=unique, dimension="uniqueness"):
         )
 
 
-def not_unique(*columns: str, **options: Unpack[Options]) -> Rule:
+def not_unique(*columns: str, **options: Unpack[FigureOptions]) -> Rule:
     """At least one key repeats. It skips keys with a NULL part, and an empty table fails."""
     names = given.columns("columns", columns)
     return NotUnique.rule(names, f"{given.key_in_words(names)} repeats", options, by=names)
@@ -42,7 +43,16 @@ def not_unique(*columns: str, **options: Unpack[Options]) -> Rule:
 
 class NotUnique(FigureKind, made_by=not_unique, dimension="uniqueness"):
     def figure(self) -> str:
-        return f"SELECT count(*) AS value FROM ({self.groups()} HAVING count(*) > 1)"
+        if not self.groups_by:
+            return f"SELECT count(*) AS value FROM ({self.groups()} HAVING count(*) > 1)"
+        keys, groups = self.columns("by"), self.columns("groups")
+        whole = " AND ".join(f"{key} IS NOT NULL" for key in keys)
+        repeats = self.unused("repeats", self.groups_by)
+        each_key = (
+            f"(SELECT {', '.join(groups)}, count(*) FILTER ({whole}) > 1 AS {repeats} "
+            f"FROM {self.source()}{self.where()} GROUP BY {', '.join([*groups, *keys])})"
+        )
+        return self.of_rows(f"count_if({repeats})", each_key, [*map(identifier, self.groups_by)])
 
-    def is_wrong(self) -> str:
-        return "value = 0"
+    def is_wrong(self, value: str) -> str:
+        return f"{value} = 0"

@@ -13,7 +13,7 @@ from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import require_choice
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._kind import FigureKind, Options, RowKind
+from dagster_lakechecks.rules.kinds._kind import FigureKind, FigureOptions, Options, RowKind
 from dagster_lakechecks.rules.kinds._spelling import not_among, or_nan, outside
 from dagster_lakechecks.sql import syntax
 from dagster_lakechecks.sql.quoting import literal
@@ -128,7 +128,7 @@ def aggregate(
     max: float | None = None,
     inclusive: bool = True,
     quantile: float | None = None,
-    **options: Unpack[Options],
+    **options: Unpack[FigureOptions],
 ) -> Rule:
     """An aggregate of the column is within bounds.
 
@@ -161,8 +161,8 @@ class Aggregate(FigureKind, made_by=aggregate, dimension="validity"):
     def figure(self) -> str:
         return self.of_table(self._aggregate(self.column))
 
-    def is_wrong(self) -> str:
-        return f"{super().is_wrong()} OR isnan(value)"
+    def is_wrong(self, value: str) -> str:
+        return f"{super().is_wrong(value)} OR isnan({value})"
 
     def _aggregate(self, column: str) -> str:
         """The figure, or NaN if the column holds one."""

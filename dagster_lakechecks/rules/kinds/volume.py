@@ -13,6 +13,7 @@ from dagster_lakechecks.rules.kinds import _arguments as given
 from dagster_lakechecks.rules.kinds._kind import (
     Evidence,
     FigureKind,
+    FigureOptions,
     LoadKind,
     Measurement,
     Options,
@@ -23,7 +24,9 @@ from dagster_lakechecks.rules.kinds._spelling import outside
 __all__ = ["batch_size", "group_row_count", "row_count", "volume_change"]
 
 
-def row_count(min: int | None = None, max: int | None = None, **options: Unpack[Options]) -> Rule:
+def row_count(
+    min: int | None = None, max: int | None = None, **options: Unpack[FigureOptions]
+) -> Rule:
     """The table's number of rows is within bounds."""
     spec = given.count_bounds(min, max)
     label = f"the number of rows is {given.in_words(spec)}"
