@@ -1,6 +1,7 @@
 """Merging by key: the table's rows with a key of the batch give way to the batch's."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.float_files import past_statistics
@@ -16,12 +17,18 @@ from dagster_lakechecks.writing.schema import Intake, SchemaPlan
 from dagster_lakechecks.writing.sqltypes import FLOATS, Type
 
 
-def key_columns(load: Intake, plan: SchemaPlan) -> tuple[Column, ...]:
-    key = dict.fromkeys(find_column(load.table, plan.columns, n, "key") for n in load.options.key)
-    for column in key:
+def named_by(
+    option: Literal["key", "sequence_by"], load: Intake, plan: SchemaPlan
+) -> tuple[Column, ...]:
+    """The table's columns that an option names. The batch must have them."""
+    listed = getattr(load.options, option)
+    found = dict.fromkeys(find_column(load.table, plan.columns, name, option) for name in listed)
+    for column in found:
         if fold(column.name) not in plan.transfers:
-            raise InvalidData(f"The batch for {load.table} lacks its key {column.name!r}. Add it.")
-    return tuple(key)
+            raise InvalidData(
+                f"The batch for {load.table} lacks its {option} {column.name!r}. Add it."
+            )
+    return tuple(found)
 
 
 def require_sound_keys(load: Intake, key: Sequence[Column], rows: str) -> None:
@@ -36,11 +43,14 @@ def require_sound_keys(load: Intake, key: Sequence[Column], rows: str) -> None:
         raise InvalidData(
             f"{subject}: the key is NULL in {count_of(n, 'row')}{shown}. Fill or drop them."
         )
-    repeated = _repeated(listed, rows)
-    if n := batch.ask(session, f"SELECT count(*) FROM {repeated}")[0][0]:
+    if load.options.sequence_by:
+        return
+    repeats = repeated(listed, rows)
+    if n := batch.ask(session, f"SELECT count(*) FROM {repeats}")[0][0]:
         raise InvalidData(
             f"{subject}: it repeats {count_of(n, 'key')}"
-            f"{example(session, repeated, 'true', *quoted)}. Keep one row for each key."
+            f"{example(session, repeats, 'true', *quoted)}. Keep one row for each key, or give "
+            "sequence_by."
         )
 
 
@@ -84,6 +94,7 @@ def completed(
     load: Intake,
     key: Sequence[Column],
     rows: str,
+    n_given: int,
     held: str,
     columns: Sequence[Column],
     plan: SchemaPlan,
@@ -99,16 +110,10 @@ def completed(
         for column in columns
         for name in [identifier(column.name)]
     )
-    same_key = " AND ".join(
-        f"given.{name} = {past_statistics(f'held.{name}', column.type)}"
-        for column in key
-        for name in [identifier(column.name)]
-    )
-    copy, n_rows = session.keep(
-        f"SELECT {values} FROM {rows} AS given LEFT JOIN {matched} AS held ON {same_key}", "merged"
-    )
-    if n_rows != load.batch.n_rows:
-        shown = example(session, _repeated(listed, copy), "true", *map(identifier, listed))
+    joined = f"{rows} AS given LEFT JOIN {matched} AS held ON {same_key(key)}"
+    copy, n_rows = session.keep(f"SELECT {values} FROM {joined}", "merged")
+    if n_rows != n_given:
+        shown = example(session, repeated(listed, copy), "true", *map(identifier, listed))
         raise InvalidData(
             f"{load.table} holds a key of the batch more than once{shown}, so it is unclear which "
             "row's other columns to keep. Remove the repeats, or give every column."
@@ -116,5 +121,14 @@ def completed(
     return copy
 
 
-def _repeated(key: Sequence[str], rows: str) -> str:
+def same_key(key: Sequence[Column]) -> str:
+    """For a join of the batch's rows, as `given`, with the table's, as `held`."""
+    return " AND ".join(
+        f"given.{name} = {past_statistics(f'held.{name}', column.type)}"
+        for column in key
+        for name in [identifier(column.name)]
+    )
+
+
+def repeated(key: Sequence[str], rows: str) -> str:
     return f"(SELECT {identifiers(key)} FROM {rows} GROUP BY ALL HAVING count(*) > 1)"

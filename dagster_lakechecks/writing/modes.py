@@ -9,8 +9,8 @@ from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
-from dagster_lakechecks.sql.quoting import identifier
-from dagster_lakechecks.writing import alterations, ddl, merging, pending
+from dagster_lakechecks.sql.quoting import identifier, identifiers
+from dagster_lakechecks.writing import alterations, ddl, feed, merging, pending
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import unsigned_zeros
 from dagster_lakechecks.writing.messages import count_of, example, log, names, progress
@@ -40,6 +40,15 @@ class Prepared:
     """Where `replaces` has to read every key of some files, a condition that picks those."""
     replaced: tuple[str, int] | None = None
     """A copy of the rows that `replaces` picks, and their number, once it has been made."""
+    sequence: tuple[Column, ...] = ()
+    deletes: str | None = None
+    """For a FROM clause: the rows of a change feed that remove their keys."""
+
+    def merged_keys(self) -> str:
+        """For a FROM clause: the key and the sequence of each row that is written or deleted."""
+        listed = identifiers(dict.fromkeys(column.name for column in (*self.key, *self.sequence)))
+        parts = (f"SELECT {listed} FROM {rows}" for rows in (self.rows, self.deletes) if rows)
+        return f"({' UNION ALL '.join(parts)})"
 
 
 def precheck(
@@ -58,7 +67,7 @@ def precheck(
     load = Intake(session, table, existing, batch, options)
     plan = plan_schema(load)
     _prove(load, plan)
-    if _needs_copy(load, plan):
+    if _needs_copy(load, plan) or _is_feed(options):
         return None
     _slice(load, plan.columns, rows := _projection(load, plan, plan.columns))
     return rows
@@ -69,7 +78,9 @@ def require_as_declared(session: Session, table: TableName, options: WriteOption
     if options.contract is None and options.partition is None and not options.not_null:
         return
     columns, rows = describe(session, session.table(table)), pending.new_rows(session, table)
-    options = replace(options, mode="append", key=(), on_schema_change="add")
+    options = WriteOptions(
+        "append", partition=options.partition, not_null=options.not_null, contract=options.contract
+    )
     load = Intake(session, table, columns, Batch(rows, columns, 0), options)
     required = tuple(ddl.required_columns(load, plan_schema(load)))
     _refuse_nulls(session, Prepared(table, columns, rows, 0, None, False, (), (), required), rows)
@@ -88,15 +99,22 @@ def prepare(
     """Create or alter the table in the open transaction. No row of the batch is written yet."""
     load = Intake(session, table, existing, batch, options)
     plan = plan_schema(load)
-    key = _prove(load, plan)
+    key, sequence = _prove(load, plan), merging.named_by("sequence_by", load, plan)
+    changes = feed.reduced(load, plan, key, sequence) if _is_feed(options) else None
     columns = (ddl.create_table if existing is None else ddl.alter_table)(load, plan)
-    rows = _projection(load, plan, columns)
+    rows = _projection(load, plan, columns, changes.writes if changes else None)
+    n_rows = batch.n_rows
     if index is None or plan.changes:
         index = KeyIndex(session, 0, {})
-    held, files = merging.located(load, key, rows, index) if key else ("false", None)
+    keys = changes.latest if changes else rows
+    held, files = merging.located(load, key, keys, index) if key else ("false", None)
+    if changes:
+        if sequence:
+            feed.drop_outdated(load, changes, key, sequence, held)  # `held` then has fewer keys too
+        n_rows = session.value(f"SELECT count(*) FROM {rows}")
     if _needs_copy(load, plan):
         if key:
-            rows = merging.completed(load, key, rows, held, columns, plan)
+            rows = merging.completed(load, key, rows, n_rows, held, columns, plan)
         else:
             rows, _ = session.keep(f"FROM {rows}", "filled")
     replaces: str | None = _slice(load, columns, rows)
@@ -108,13 +126,15 @@ def prepare(
         table=table,
         columns=columns,
         rows=rows,
-        n_rows=batch.n_rows,
+        n_rows=n_rows,
         replaces=replaces,
         created=existing is None,
         schema_changes=plan.changes,
         key=key,
         required=tuple(ddl.required_columns(load, plan)),
         files=files,
+        sequence=sequence,
+        deletes=changes.deletes if changes else None,
     )
 
 
@@ -132,11 +152,11 @@ def with_replaced_rows(session: Session, prepared: Prepared) -> Prepared:
 
 def narrow(session: Session, prepared: Prepared, rows: str, n_rows: int) -> Prepared:
     """The write of only some of the prepared rows. A merge then leaves the other keys alone."""
-    key = prepared.key
-    replaces = prepared.replaces
-    if key:
-        replaces = f"({replaces} AND {merging.key_predicate(session, key, rows)})"
-    return replace(prepared, rows=rows, n_rows=n_rows, replaces=replaces)
+    prepared = replace(prepared, rows=rows, n_rows=n_rows)
+    if not prepared.key:
+        return prepared
+    among = merging.key_predicate(session, prepared.key, prepared.merged_keys())
+    return replace(prepared, replaces=f"({prepared.replaces} AND {among})")
 
 
 def apply(session: Session, prepared: Prepared) -> int:
@@ -153,7 +173,7 @@ def apply(session: Session, prepared: Prepared) -> int:
                 "Replace the table with its own rows, which gives them new ones."
             )
         written = session.value(f"INSERT INTO {name} SELECT * FROM {rows}")
-    if removed and not written:
+    if removed and not written and not prepared.key:
         log.warning(
             "The batch for %s has no rows, so it clears the %s that %s held.",
             prepared.table,
@@ -167,7 +187,7 @@ def _prove(load: Intake, plan: SchemaPlan) -> tuple[Column, ...]:
     """Refuse values that would change, and keys that can't be merged. Gives the key."""
     transfers, folders = plan.transfers.values(), _folder_columns(load)
     require_faithful(load.session, load.table, load.batch, transfers, load.options, folders)
-    key = merging.key_columns(load, plan)
+    key = merging.named_by("key", load, plan)
     if key:
         merging.require_sound_keys(load, key, _projection(load, plan, key))
     return key
@@ -180,15 +200,22 @@ def _folder_columns(load: Intake) -> set[str]:
     return {key.column for key in keys if key.transform == "identity"}
 
 
+def _is_feed(options: WriteOptions) -> bool:
+    return bool(options.sequence_by) or options.delete_when is not None
+
+
 def _needs_copy(load: Intake, plan: SchemaPlan) -> bool:
     """Whether the rows draw on the table, or on a default that may differ at each reading."""
     lacking = [column for column in plan.columns if fold(column.name) not in plan.transfers]
     return any(load.options.mode == "merge" or column.default for column in lacking)
 
 
-def _projection(load: Intake, plan: SchemaPlan, columns: Sequence[Column]) -> str:
+def _projection(
+    load: Intake, plan: SchemaPlan, columns: Sequence[Column], converted: str | None = None
+) -> str:
+    """The batch as rows of the table, or some rows of it that have the table's types already."""
     values = [
-        transfer.converted
+        (identifier(transfer.name) if converted else transfer.converted)
         if (transfer := plan.transfers.get(fold(column.name)))
         else unsigned_zeros(f"CAST({column.default} AS {column.type})", load.type_of(column))
         if column.default
@@ -196,10 +223,12 @@ def _projection(load: Intake, plan: SchemaPlan, columns: Sequence[Column]) -> st
         for column in columns
     ]
     quoted = [identifier(column.name) for column in columns]
-    if values == quoted == [identifier(column.name) for column in load.batch.columns]:
+    if not converted and values == quoted == [
+        identifier(column.name) for column in load.batch.columns
+    ]:
         return load.batch.relation
     listed = ", ".join(f"{value} AS {name}" for value, name in zip(values, quoted, strict=True))
-    return f"(SELECT {listed} FROM {load.batch.relation})"
+    return f"(SELECT {listed} FROM {converted or load.batch.relation})"
 
 
 def _slice(load: Intake, columns: Sequence[Column], rows: str) -> str:

@@ -11,6 +11,7 @@ from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.rules.kinds._kind import kind_of
+from dagster_lakechecks.sql import syntax, trees
 from dagster_lakechecks.sql.quoting import identifier, require_storable
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import changed, widens
@@ -80,8 +81,8 @@ class SchemaPlan:
 
 
 def plan_schema(load: Intake) -> SchemaPlan:
-    given = {fold(column.name): column for column in load.batch.columns}
-    declared = _contract(load)
+    given = _offered(load)
+    declared = _contract(load, given)
     columns, dropped, retyped = [], [], []
     for old in load.existing or ():
         if (name := fold(old.name)) in given:
@@ -137,7 +138,19 @@ def _type_for_rules(load: Intake, given: Column) -> str | None:
     return next(filter(None, wanted), None)
 
 
-def _contract(load: Intake) -> dict[str, Column]:
+def _offered(load: Intake) -> dict[str, Column]:
+    """The batch's columns by folded name, but for those that only `delete_when` has a use for."""
+    options, given = load.options, {fold(column.name): column for column in load.batch.columns}
+    is_closed = options.on_schema_change == "refuse" and load.existing is not None
+    if options.delete_when is None or not (is_closed or options.contract):
+        return given
+    stored = options.contract or [column.name for column in load.existing or ()]
+    read = trees.named_columns(syntax.parse_expression(options.delete_when)) or set()
+    left_out = read.difference(map(fold, (*stored, *options.key, *options.sequence_by)))
+    return {name: column for name, column in given.items() if name not in left_out}
+
+
+def _contract(load: Intake, given: Mapping[str, Column]) -> dict[str, Column]:
     """The declared columns by folded name, once it is sure that the batch has just those."""
     if load.options.contract is None:
         return {}
@@ -158,7 +171,6 @@ def _contract(load: Intake) -> dict[str, Column]:
         if fold(name) in declared:
             raise ConfigError(f"The contract of {load.table} names {name!r} twice. Remove one.")
         declared[fold(name)] = Column(name, type_.sql)
-    given = {fold(column.name): column for column in load.batch.columns}
     faults = [
         f"{fault} {names(these[name].name for name in these if name not in those)}"
         for fault, these, those in (("lacks", declared, given), ("also has", given, declared))

@@ -47,7 +47,8 @@ class FailFast:
         self._types = {fold(column.name): column.type for column in existing}
         book = declare(book, Declaration.of(table, options))
         entries = with_severities(book, gate.options.severities)
-        self._entries = [] if is_left_out else [entry for entry in entries if entry.owner == table]
+        may_not_land = is_left_out or options.sequence_by  # a newer row may outdate any row
+        self._entries = [] if may_not_land else [entry for entry in entries if entry.owner == table]
 
     def __call__(self, select: str, columns: Sequence[Column]) -> str:
         if (key := tuple(columns)) not in self._plans:
@@ -81,6 +82,9 @@ class FailFast:
         for entry, broken in conditions:
             if self._of_one_row(entry).action == "quarantine":  # it may take the bad row away
                 excuses.append(broken or "true")
+        if self._options.delete_when is not None:
+            is_delete = f"TRY(({self._options.delete_when}\n))"
+            excuses.append(is_delete if _binds(is_delete, example) else "true")
         unless = "".join(f" AND ({excuse}) IS NOT TRUE" for excuse in excuses if excuse)
         stops = [
             self._stop(entry, broken + unless, names)
@@ -117,11 +121,7 @@ class FailFast:
         if not trees.names_its_columns(syntax.parse_expression(broken)):
             return None
         named = "".join(f", {column_of(self._table, n)}" for n in reading.special_columns)
-        try:
-            syntax.ask_duckdb(f"DESCRIBE SELECT {broken}{named} FROM {example}")
-        except duckdb.Error:
-            return None
-        return broken
+        return broken if _binds(broken + named, example) else None
 
     def _stop(self, entry: Entry, broken: str, names: Sequence[str]) -> str:
         listing = entry.kind.spec.get("listing", names)
@@ -136,3 +136,11 @@ class FailFast:
         if policy.action == "quarantine" and not self._terms.override:
             return replace(result, action="quarantine")
         return judge(replace(result, n_fail=1, n_new=1), policy, self._terms)
+
+
+def _binds(values: str, rows: str) -> bool:
+    try:
+        syntax.ask_duckdb(f"DESCRIBE SELECT {values} FROM {rows}")
+    except duckdb.Error:
+        return False
+    return True

@@ -24,7 +24,6 @@ from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.quoting import identifier, identifiers, literal
 from dagster_lakechecks.sql.reading import qualify
 from dagster_lakechecks.writing.conversion import changed
-from dagster_lakechecks.writing.merging import key_predicate
 from dagster_lakechecks.writing.sqltypes import FLOATS, Type
 
 RULES, RUN, TIME, TABLE = (f"_lakechecks_{n}" for n in ("rules", "run_id", "time", "table"))
@@ -45,8 +44,9 @@ class Split:
     by_check: Mapping[str, str]
     """A SELECT of the rows that each check has set aside."""
 
-    def refusal(self, table: TableName, most: Tolerance) -> str | None:
-        if not exceeds(self.bad.count, n_rows := self.good.count + self.bad.count, most):
+    def refusal(self, table: TableName, most: Tolerance, n_left_out: int = 0) -> str | None:
+        n_rows = self.good.count + self.bad.count + n_left_out
+        if not exceeds(self.bad.count, n_rows, most):
             return None
         return (
             f"{self.bad.count:,} of the {n_rows:,} rows for {table} would be quarantined, which is "
@@ -88,7 +88,9 @@ def rules_for(
     """Those of the entries that set rows of this write aside."""
     if options.action or so_far.options.action:
         return []
+    waived = set(map(fold, so_far.options.waive))
     own = [e for e in entries if e.owner == table and e.record.policy.action == "quarantine"]
+    own = [e for e in own if fold(e.name) not in waived]
     return [e for e in own if not side_effects.writers(e.sql or "", so_far.book.namespace)]
 
 
@@ -265,7 +267,7 @@ def _mark_orphans(
     """A row that is set aside is no parent, so its children follow it, and then theirs."""
     table, good, parents = prepared.table, _good(marked), f"temp.main.{unique_name('parents')}"
     for _ in range(_MAX_GENERATIONS):
-        goes = key_predicate(session, prepared.key, good) if prepared.key else prepared.replaces
+        goes = writing.narrow(session, prepared, good, prepared.n_rows).replaces
         session.execute(
             f"CREATE OR REPLACE TEMP VIEW {parents} AS FROM {session.table(table)} "
             f"WHERE ({goes or 'false'}) IS NOT TRUE UNION ALL FROM {good}"

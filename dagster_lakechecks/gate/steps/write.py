@@ -37,6 +37,7 @@ from dagster_lakechecks.rulebook.editing import Declaration, declare, differs, u
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.reading import Reading, read
+from dagster_lakechecks.writing import feed
 from dagster_lakechecks.writing.slices import partition_keys
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ class Write:
             side_effects.require_reading(self.source.sql, namespace, f"The Query for {self.table}")
         if self.options.partition is not None:
             require_reading_slice(self.table, self.options.partition, namespace)
+        if self.options.delete_when is not None:
+            feed.require_condition(self.table, self.options.delete_when, namespace)
 
     def __call__(self, session: Session, so_far: Summary) -> Iterator[Written]:
         self.require_reading(so_far.book.namespace)
@@ -130,6 +133,7 @@ def _write(
     existing = describe(session, session.table(table)) if exists else None
     index = KeyIndex(session, so_far.base, so_far.steady_ids)
     prepared = writing.prepare(session, table, existing, batch, options, index)
+    n_left_out = batch.n_rows - prepared.n_rows
     started = time.perf_counter()
     book = so_far.book.with_table(table)
     declared = declare(book, so_far.declarations + Declaration.of(table, options))
@@ -147,14 +151,15 @@ def _write(
         write,
         rows=prepared.n_rows,
         rows_removed=writing.apply(session, prepared),
-        rows_quarantined=batch.n_rows - prepared.n_rows,
+        rows_quarantined=split.bad.count if split else 0,
+        rows_left_out=n_left_out,
         schema_changes=prepared.schema_changes,
         business_date=str(options.business_date) if options.business_date else None,
     )
     if options.load_id is not None:
         load_ids.record(session, so_far.base, table, options.load_id)
         yield Written.aside(load_ids.LOADS_TABLE)
-    refusal = split.refusal(table, options.max_quarantine) if split else None
+    refusal = split.refusal(table, options.max_quarantine, n_left_out) if split else None
     aside = split.by_check if split else {}
     yield Written(
         table,
@@ -193,7 +198,7 @@ def staged(gate: Gate, write: Write, *, is_still: bool = False) -> Iterator[Writ
     table, database = write.table, gate.database
     with database.translating_errors(f"read the rows for {table}"):
         at = database.metadata.latest() if write.is_query else 0
-        if write.is_query:
+        if write.is_query or write.options.delete_when is not None:
             write.require_reading(gate.book().namespace)
         guard = FailFast(gate, table, write.options) if write.options.fail_fast else None
         try:

@@ -57,7 +57,11 @@ def _repeat(gate: Gate, outputs: Sequence[Output], write: TableWrite) -> str:
 
 def _written(write: TableWrite) -> str:
     aside = f", and {write.rows_quarantined:,} in {quarantine.table_for(write.table)}"
-    return f"{counted(write.rows, 'row')} in {write.table}{aside if write.rows_quarantined else ''}"
+    left_out = f", with {write.rows_left_out:,} more left out as deletes or as outdated"
+    return (
+        f"{counted(write.rows, 'row')} in {write.table}{aside if write.rows_quarantined else ''}"
+        f"{left_out if write.rows_left_out else ''}"
+    )
 
 
 def _partitions(outputs: Sequence[Output]) -> str:
