@@ -102,13 +102,15 @@ class Lake:
         message: str | None = None,
         metadata: Mapping[str, str] | None = None,
         dry_run: bool = False,
+        waive: Mapping[str, str] | None = None,
         **options: Unpack[WriteArguments],
     ) -> Commit:
         """Write rows through the gate, or raise `ChecksFailed` and leave the lake as it was.
 
         docs/writing.md and docs/gate.md describe the sources and the options.
         """
-        gate, given = self._gate, CommitOptions(author, message, metadata or {}, dry_run=dry_run)
+        gate = self._gate
+        given = CommitOptions(author, message, metadata or {}, dry_run=dry_run, waive=waive or {})
         with gate.caller.watching():
             write = gate.write_step(table, source, options)
             commit = gate.load([write], gate.caller.commit_options(given))
@@ -123,9 +125,10 @@ class Lake:
         metadata: Mapping[str, str] | None = None,
         action: Override | None = None,
         dry_run: bool = False,
+        waive: Mapping[str, str] | None = None,
     ) -> AbstractContextManager[Transaction]:
         """Several writes, one gate and one snapshot. The block holds the lake's lock."""
-        options = CommitOptions(author, message, metadata or {}, action, dry_run)
+        options = CommitOptions(author, message, metadata or {}, action, dry_run, waive=waive or {})
         return open_transaction(self._gate, options)
 
     def gated_connection(
@@ -136,13 +139,14 @@ class Lake:
         metadata: Mapping[str, str] | None = None,
         action: Override | None = None,
         dry_run: bool = False,
+        waive: Mapping[str, str] | None = None,
     ) -> AbstractContextManager[GatedConnection]:
         """A DuckDB connection whose block is one gated transaction. See docs/sql.md.
 
         The checks run when the block ends, which commits or raises `ChecksFailed`. The lake's lock
         is held from the first write on.
         """
-        options = CommitOptions(author, message, metadata or {}, action, dry_run)
+        options = CommitOptions(author, message, metadata or {}, action, dry_run, waive=waive or {})
         return open_connection(self._gate, options)
 
     def retry_quarantined(
@@ -346,8 +350,8 @@ class Lake:
 
         With `table`, only the checks that it owns. The columns are `snapshot_id`, `time`,
         `table_schema`, `table_name`, `check_name`, `status`, `severity`, `action`, `scope`,
-        `n_fail`, `n_new`, `n_checked`, `n_quarantined`, `value`, `author`, `run_id`, `partitions`
-        and `expired`.
+        `n_fail`, `n_new`, `n_checked`, `n_quarantined`, `value`, `author`, `run_id`, `partitions`,
+        `expired` and `waiver`.
         """
         with self._database.translating_errors("read the results"):
             rows = results.results(self._gate, self._selection(table).table)

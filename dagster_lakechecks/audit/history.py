@@ -57,6 +57,8 @@ class HistoryEntry:
     """Dagster's partition keys, or else the business dates."""
     sealed: tuple[TableName, ...] = ()
     unsealed: tuple[TableName, ...] = ()
+    waived: Mapping[str, str] = field(default_factory=dict)
+    """The checks whose failure was waived, with the reasons."""
 
 
 def history(gate: Gate, table: TableName | None, limit: int | None) -> list[HistoryEntry]:
@@ -129,6 +131,7 @@ def describe_commit(
         rows_removed=sum(write.rows_removed for write in writes) if writes else None,
         rows_quarantined=sum(write.rows_quarantined for write in writes) if writes else None,
         failed={result.name: result.n_fail for result in stamp.report.failures},
+        waived={result.name: result.waiver for result in stamp.report if result.waiver},
         writes=stamp.writes,
         run_id=run_of(stamp),
         metadata=stamp.metadata,

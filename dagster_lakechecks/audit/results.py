@@ -21,6 +21,7 @@ _COLUMNS = {
     **dict.fromkeys(("author", "run_id"), pa.string()),
     "partitions": pa.list_(pa.string()),
     "expired": pa.bool_(),
+    "waiver": pa.string(),
 }
 
 
@@ -41,6 +42,7 @@ def results(gate: Gate, table: TableName | None) -> pa.Table:
                     *(getattr(result, name) for name in _OF_RESULT),
                     *(commit.author, run_of(stamp), partitions_of(stamp, writes or stamp.writes)),
                     commit.id not in timeline.live,
+                    result.waiver,
                 )
                 rows.append(row)
     return pa.table(

@@ -1,13 +1,16 @@
 """What a load did to each table, as far as the checks need to know."""
 
-from collections.abc import Mapping, MutableMapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import get_args
+from typing import Any, Protocol, get_args
 
+from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import Mode
-from dagster_lakechecks.model.result import TableWrite
+from dagster_lakechecks.model.result import PartitionSize, TableWrite
 from dagster_lakechecks.rules.kinds._kind import Measurement
 
 Measured = MutableMapping[tuple[str, str], Measurement]
@@ -55,6 +58,35 @@ def batch_size(write: TableWrite) -> int | None:
     return write.rows + write.rows_quarantined + write.rows_left_out if is_load else None
 
 
+def partition_sizes(
+    writes: Iterable[TableWrite], dagster: Mapping[str, Any] | None
+) -> list[PartitionSize]:
+    """Of one table's writes in one commit. A batch that names no partition is one."""
+    sizes: Counter[tuple[str | None, str | None]] = Counter()
+    batches = [(write, size) for write in writes if (size := batch_size(write)) is not None]
+    day = next((w.business_date for w, _ in reversed(batches) if w.business_date), None)
+    for write, size in batches:
+        told = [PartitionSize(size, None, day)] if write.partitions is None else write.partitions
+        for each in told:
+            sizes[each.series, each.start] += each.rows
+    match list(sizes), (dagster or {}).get("assets"):
+        # Older stamps, and SQL with no partition_expr, give one size for a whole backfill.
+        case [(None, _)], [{"partitions": [_, _, *_] as keys}, *others] if all(
+            isinstance(other, dict) and other.get("partitions") == keys for other in others
+        ):
+            return [PartitionSize(round(sizes.total() / len(keys)))] * len(keys)
+    return [PartitionSize(rows, *which) for which, rows in sizes.items()]
+
+
+class Partitions(Protocol):
+    """Those of a load."""
+
+    @property
+    def labels(self) -> list[str]: ...
+
+    def numbering(self, session: Session, columns: Sequence[Column]) -> tuple[str, str]: ...
+
+
 @dataclass(frozen=True)
 class Load:
     base_snapshot: int
@@ -68,3 +100,7 @@ class Load:
     """False for checks that run on the lake as it stands."""
     steady_ids: Mapping[TableName, int] = field(default_factory=dict)
     """The committed tables whose columns, and whose older rows, read as they did."""
+    sizes: Mapping[TableName, list[PartitionSize]] = field(default_factory=dict)
+    partitions: Mapping[TableName, Partitions] = field(default_factory=dict)
+    unpartitioned: frozenset[TableName] = frozenset()
+    """The tables that got a batch which names no partition."""

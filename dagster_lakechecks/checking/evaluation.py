@@ -13,7 +13,7 @@ import duckdb
 from dagster_lakechecks.catalog import row_counts
 from dagster_lakechecks.catalog.database import Session, is_outage
 from dagster_lakechecks.catalog.key_index import KeyIndex
-from dagster_lakechecks.checking import functions
+from dagster_lakechecks.checking import functions, partitions
 from dagster_lakechecks.checking.change import Load, Rows
 from dagster_lakechecks.checking.incremental.counting import Count, Counter
 from dagster_lakechecks.checking.incremental.totals import Answer, Totals
@@ -21,6 +21,7 @@ from dagster_lakechecks.checking.samples import take_sample
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.checking.stamps import Chain
 from dagster_lakechecks.checking.verdict import Terms, judge
+from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName
 from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.result import IN_PYTHON, CheckResult, Status
@@ -76,6 +77,7 @@ class Evaluator:
     def result(self, entry: Entry, terms: Terms, set_aside: str | None = None) -> CheckResult:
         """`set_aside` is a SELECT of the rows that the check has quarantined."""
         result, policy = blank_result(entry), entry.record.policy
+        entry = entry.as_query(self._namespace)
         if entry.record.unsupported:
             result = replace(result, status="unsupported", note=entry.record.unsupported)
         elif entry.name in self._setbacks.errors:
@@ -96,6 +98,8 @@ class Evaluator:
                         return judge(self._evaluated(result, entry.kind), policy, terms)
                     if isinstance(entry.kind, FunctionKind):
                         return self._of_function(result, entry, terms, set_aside)
+                    if isinstance(entry.kind, FigureKind) and entry.kind.is_about_loads:
+                        return judge(self._of_partitions(result, entry, entry.kind), policy, terms)
                     return self._of_view(result, entry, terms, set_aside)
             except (duckdb.Error, TimeoutError) as error:
                 result = replace(result, status="errored", note=self._setback(entry, error))
@@ -103,13 +107,13 @@ class Evaluator:
 
     def _evaluated(self, result: CheckResult, kind: EvaluatedKind) -> CheckResult:
         n_rows, day = self._load.batches.get(kind.table, (None, None))
-        sizes = self._chain.earlier_batch_sizes(kind.table)
         found = kind.evaluate(
             Evidence(
                 lambda: self._session.connection.sql(self._scans.rows(kind.table)),
                 n_rows,
                 day,
-                sizes,
+                self._load.sizes.get(kind.table, []),
+                self._chain.earlier_sizes(kind.table),
             )
         )
         status: Status = (
@@ -119,6 +123,38 @@ class Evaluator:
         if kind.is_about_loads:
             return replace(result, scope="load", n_checked=n_rows, why_full="it is about the load")
         return replace(result, n_checked=self._table_rows(kind.table), why_full="it has no view")
+
+    def _of_partitions(self, result: CheckResult, entry: Entry, kind: FigureKind) -> CheckResult:
+        session, load = self._session, self._load
+        result = replace(result, scope="load", why_full="it is about the load")
+        try:
+            if kind.table not in self._namespace.tables and kind.table in load.batches:
+                raise ConfigError(f"{kind.table} was renamed or dropped, so it can't be judged.")
+            if kind.table not in self._namespace.tables or not partitions.apply_to(load, kind):
+                why = f"It judges the loads of {kind.table}, not the table."
+                return replace(result, status="skipped", note=why)
+            require_real_columns(session, entry)
+            every, wrong = partitions.figures(self._scans, self._namespace, load, kind)
+        except ConfigError as error:
+            return replace(result, status="errored", note=str(error))
+        n_shown = self._options.rows_shown(entry.record.policy)
+        n_figures, value = session.execute(
+            f"SELECT count(*), TRY_CAST(any_value({kind.value}) AS DOUBLE) {every}"
+        )[0]
+        is_shown = n_figures == 1 and value is not None and (n_shown or not kind.shows_value)
+        measured = "groups" if kind.groups_by else "partitions"
+        if n_fail := session.value(f"SELECT count(*) {wrong}"):
+            self.failing_rows[entry.name] = wrong
+        note = f"Out of bounds: {n_fail:,} of {n_figures:,} {measured}."
+        return replace(
+            result,
+            n_fail=n_fail,
+            n_new=n_fail,
+            n_checked=load.batches.get(kind.table, [None])[0],
+            value=value if is_shown and math.isfinite(value) else None,
+            sample=take_sample(session, wrong, n_shown),
+            note=note if n_fail and n_figures > 1 else None,
+        )
 
     def _of_function(
         self, result: CheckResult, entry: Entry, terms: Terms, set_aside: str | None

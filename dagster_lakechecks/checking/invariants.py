@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import duckdb
 
 from dagster_lakechecks.catalog.database import unique_name
+from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
 from dagster_lakechecks.model.limits import MAX_SAMPLE_CELL_CHARACTERS, MAX_SAMPLE_COLUMNS
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import as_rules
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rules.kinds._kind import KINDS, Kind, kind_of
+from dagster_lakechecks.rules.kinds._paths import parts
 from dagster_lakechecks.sql.quoting import identifier, literal
 
 
@@ -27,9 +29,11 @@ def enforce(
     if len(set(map(fold, relation.columns))) < len(relation.columns):
         raise ConfigError("The relation has two columns of one name. Rename or drop one.")
     table = TableName("main", relation.alias)
+    columns = list(map(Column, relation.columns, map(str, relation.types)))
     for rule in as_rules(checks):
         name, policy = rule.name or rule.stem, rule.policy
-        if not (kind := kind_of(rule, table)).can_be_enforced:
+        kind = kind_of(rule, table, kind_of(rule, table).find_paths(lambda _: columns))
+        if not kind.can_be_enforced:
             *able, last = sorted(name for name in KINDS if KINDS[name].can_be_enforced)
             raise InvalidRule(
                 f"{name!r} can't be decided at a single row. An invariant is one of "
@@ -70,7 +74,8 @@ def _stopping(
 ) -> duckdb.DuckDBPyRelation:
     private = rule.policy.sample == 0
     broken = kind.invariant(private)
-    shown = [] if private else rule.spec.get("listing", relation.columns)
+    listed = [] if private else rule.spec.get("listing", relation.columns)
+    shown = list(dict.fromkeys(parts(kind.paths, name)[0] for name in listed))
     holds = unique_name("holds")
     checked = relation.project(f"*, {stop_at(broken, name, rule.label, shown)} AS {holds}")
     return checked.filter(holds).project(f"* EXCLUDE ({holds})")

@@ -5,17 +5,20 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import date
 from functools import cached_property
 from itertools import islice, takewhile, tee
 from typing import TypeVar
 
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Changes, Snapshot
-from dagster_lakechecks.checking.change import batch_size
+from dagster_lakechecks.checking.change import partition_sizes
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.model.result import CheckResult
+from dagster_lakechecks.model.result import CheckResult, PartitionSize
 from dagster_lakechecks.model.stamp import Stamp
 from dagster_lakechecks.rulebook.book import Entry
+
+_MOST_LOADS = 5000
 
 
 @dataclass
@@ -98,13 +101,14 @@ class Chain:
         recent = takewhile(is_recent, filter(None, (commit.snapshot for commit in changes)))
         return any(snapshot.stamp is None for snapshot in recent)
 
-    def earlier_batch_sizes(self, table: TableName) -> Iterator[int]:
-        """The rows that each gated load of a table brought, newest first."""
-        for commit in filter(self._touching([table], {table}), self._back()):
-            writes = commit.stamp.writes if commit.stamp else ()
-            sizes = (batch_size(write) for write in writes if write.table == table)
-            if loads := [size for size in sizes if size is not None]:
-                yield sum(loads)
+    def earlier_sizes(self, table: TableName) -> Iterator[tuple[date, PartitionSize]]:
+        """The partitions of a table's gated loads, newest first, each with its commit's day."""
+        commits = islice(filter(self._touching([table], {table}), self._back()), _MOST_LOADS)
+        for snapshot in filter(None, (commit.snapshot for commit in commits)):
+            if stamp := snapshot.stamp:
+                writes = (write for write in stamp.writes if write.table == table)
+                for size in reversed(partition_sizes(writes, stamp.dagster)):
+                    yield snapshot.time.date(), size
 
     def was_merged(self, table: TableName) -> bool:
         """Whether one of its recent commits was a merge."""

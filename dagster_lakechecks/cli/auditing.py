@@ -37,7 +37,7 @@ def _say_commits(entries: list[HistoryEntry]) -> None:
     header = (
         *("snapshot", "time (UTC)", "outcome", "author", "changed"),
         *("rows", "removed", "quarantined", "partitions"),
-        *("failed checks", "run", "message", "extra info"),
+        *("failed checks", "waived", "run", "message", "extra info"),
     )
     say_table(header, map(_row_of, entries), status=2)
 
@@ -54,6 +54,7 @@ def _row_of(entry: HistoryEntry) -> tuple[object, ...]:
         *(f"{n:,}" if n else None for n in (entry.rows_removed, entry.rows_quarantined)),
         shortened(", ".join(entry.partitions)),
         ", ".join(f"{name} ({n:,})" if n else name for name, n in entry.failed.items()),
+        shortened("; ".join(f"{name}: {reason}" for name, reason in entry.waived.items())),
         entry.run_id,
         shortened(entry.message),
         shortened(entry.extra_info),

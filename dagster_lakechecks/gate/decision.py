@@ -4,7 +4,7 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ import duckdb
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.checking.evaluation import Evaluator, blank_result
 from dagster_lakechecks.checking.verdict import Terms, judge
+from dagster_lakechecks.gate import waivers, ways_out
 from dagster_lakechecks.gate.effects import Summary
 from dagster_lakechecks.model.errors import ChecksFailed
 from dagster_lakechecks.model.names import fold
@@ -52,6 +53,7 @@ def decide(
         for entry in entries
     ]
     results += [_of_unbound(summary, entry, why, options) for entry, why in summary.unbound]
+    results = [waivers.applied(summary.options.waive, result) for result in results]
     if summary.writes:
         results = [replace(r, n_loaded=summary.rows_offered(r.table)) for r in results]
     if summary.refusals:
@@ -62,10 +64,13 @@ def decide(
         return report
     if options.keep_failures is not None:
         report = _keep_failures(session, report, evaluator.failing_rows, options.keep_failures)
-    raise rejection([str(write.table) for write in summary.writes], report, refusals)
+    tables = [str(write.table) for write in summary.writes]
+    raise rejection(tables, report, refusals, ways_out.of(summary, report, options))
 
 
-def rejection(tables: list[str], report: Report, refusals: list[str]) -> ChecksFailed:
+def rejection(
+    tables: list[str], report: Report, refusals: list[str], advice: Iterable[str] = ()
+) -> ChecksFailed:
     # A rejected load stores no view, so a query to paste must stand without one.
     report = replace(report, results=tuple(replace(r, query=r.sql) for r in report))
     tables = list(dict.fromkeys(tables))
@@ -85,7 +90,7 @@ def rejection(tables: list[str], report: Report, refusals: list[str]) -> ChecksF
         lines.append(
             "Correct the data or the rule, or load with action='flag' to commit and record it."
         )
-    return ChecksFailed("\n".join(lines), report, refusals, tables)
+    return ChecksFailed("\n".join([*lines, *advice]), report, refusals, tables)
 
 
 def is_stopped_by_older_rows(result: CheckResult) -> bool:

@@ -8,14 +8,22 @@ from datetime import date
 from functools import cached_property
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.checking.change import Load, Measured, TableChange, batch_size
+from dagster_lakechecks.checking.change import (
+    Load,
+    Measured,
+    TableChange,
+    batch_size,
+    partition_sizes,
+)
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions, WriteOptions
 from dagster_lakechecks.model.result import TableWrite
+from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.model.stamp import Sealing
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, unstorable
 from dagster_lakechecks.sql import purity, side_effects
+from dagster_lakechecks.writing.partitions import Partitions
 
 NO_OPTIONS = WriteOptions()
 
@@ -228,8 +236,29 @@ class Summary:
                 n_rows, day = batches.get(written.table, (0, None))
                 batches[written.table] = n_rows + size, written.options.business_date or day
         measured = {key: found for w in self.log for key, found in w.measured.items()}
-        redefined = self.redefined_checks
-        return Load(self.base, self.changes, batches, redefined, measured, True, self.steady_ids)
+        writes = [w.write for w in self.log if w.change and w.write]
+        slices: dict[TableName, list[Partition]] = {}
+        whole = set()
+        for written in (w for w in self.current if w.change and w.write):
+            if written.options.partition is not None:
+                slices.setdefault(written.table, []).append(written.options.partition)
+            elif written.write and batch_size(written.write) is not None:
+                whole.add(written.table)
+        return Load(
+            self.base,
+            self.changes,
+            batches,
+            self.redefined_checks,
+            measured,
+            is_write=True,
+            steady_ids=self.steady_ids,
+            sizes={
+                t: partition_sizes((w for w in writes if w.table == t), self.options.dagster)
+                for t in batches
+            },
+            partitions={table: Partitions(table, each) for table, each in slices.items()},
+            unpartitioned=frozenset(whole),
+        )
 
     @property
     def steady_ids(self) -> dict[TableName, int]:

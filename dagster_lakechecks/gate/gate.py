@@ -23,6 +23,7 @@ from dagster_lakechecks.checking.evaluation import Aborted, Evaluator, Setbacks
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.checking.stamps import Chain
 from dagster_lakechecks.checking.verdict import Terms
+from dagster_lakechecks.gate import waivers
 from dagster_lakechecks.gate.caller import Caller
 from dagster_lakechecks.gate.effects import Step
 from dagster_lakechecks.gate.passage import open_passage, require_complete
@@ -36,8 +37,9 @@ from dagster_lakechecks.model.options import CommitOptions, GateOptions, WriteOp
 from dagster_lakechecks.model.result import Commit, Report
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.typed import typed
+from dagster_lakechecks.rulebook import deployed
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
-from dagster_lakechecks.rulebook.editing import Declaration
+from dagster_lakechecks.rulebook.editing import Declaration, differs, with_paths
 from dagster_lakechecks.rulebook.shelf import Shelf, read_namespace
 from dagster_lakechecks.sql.namespace import Namespace
 
@@ -70,6 +72,8 @@ class Gate:
     standing: Mapping[TableName, Declaration] = field(default_factory=dict)
     """Rules that every write of a table declares. The YAML component and assets have them."""
     caller: Caller = field(default_factory=Caller)
+    deployed: Callable[[], Sequence[Declaration]] = tuple
+    """What all assets of the running definitions declare, whether or not they are in this run."""
 
     @classmethod
     def open(cls, options: LakeOptions, standing: Iterable[Declaration] = ()) -> Gate:
@@ -127,9 +131,10 @@ class Gate:
         while True:
             with self.database.session() as session, suppress(Aborted):
                 book = self.shelf.book(session, snapshot := session.begin())
-                load = Load(snapshot, within.as_changes(session, book) if within else {})
+                load = within.as_load(session, book, snapshot) if within else Load(snapshot)
                 evaluator = Evaluator(session, book, load, self.options, setbacks, why)
-                entries = with_severities(select(book), self.options.severities)
+                fitted = [with_paths(entry, book.namespace, session) for entry in select(book)]
+                entries = with_severities(fitted, self.options.severities)
                 if unless_clean_at is not None:
                     count = Chain.at(self.database, unless_clean_at).earlier_count
                     may_move = Scans(session).why_unrepeatable
@@ -165,6 +170,10 @@ class Gate:
         with self.database.translating_errors("read the lake's options"):  # before a stream is used
             require_complete(self.options, options, self.database.metadata.options())
             seals = sealing.is_due(self.database, self.with_standing_seals(options).seals)
+            if options.waive:
+                declared = [*_declared_by(writes), *self.deployed()]
+                waivers.require_known(options.waive, self.book(), declared)
+                writes = [replace(w, options=replace(w.options, fail_fast=False)) for w in writes]
         if any(write.is_query for write in writes):
             statistics.mend_for_sql(self.database)
         with ExitStack() as batches:
@@ -173,9 +182,7 @@ class Gate:
                 # A Query may read what an earlier write of the same commit brings.
                 steps.append(write if steps and write.is_query else self._staged(write, batches))
             purpose = f"load {', '.join(str(write.table) for write in writes)}"
-            return self.run(
-                steps, purpose, options, lambda: None if seals else claim_for(self, writes)
-            )
+            return self.run(steps, purpose, options, lambda: None if seals else self._claim(writes))
 
     def run(
         self,
@@ -209,9 +216,22 @@ class Gate:
                 "locking='table'."
             ) from None
 
+    def _claim(self, writes: Sequence[Write]) -> Claim | None:
+        if (claim := claim_for(self, writes)) is None or not self.deployed():
+            return claim
+        with self.database.translating_errors("read the lake's rules"):
+            book = self.book()
+        tables = {write.table for write in writes}
+        wanted = deployed.followed(book, self.deployed(), tables, _declared_by(writes))
+        return None if differs(book, wanted) else claim
+
     def _staged(self, write: Write, batches: ExitStack) -> Write:
         if write.is_query:
             # No lock is held yet, so an upkeep may delete files that are being read.
             with suppress(LakeUnavailable):
                 return batches.enter_context(staged(self, write))
         return batches.enter_context(staged(self, write, is_still=True))
+
+
+def _declared_by(writes: Sequence[Write]) -> list[Declaration]:
+    return [each for write in writes for each in Declaration.of(write.table, write.options)]

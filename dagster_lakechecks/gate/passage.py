@@ -19,7 +19,7 @@ from dagster_lakechecks.catalog.metadata import StoredOption, lake_option
 from dagster_lakechecks.checking.digest import table_digest
 from dagster_lakechecks.checking.evaluation import Aborted, Evaluator, Setbacks
 from dagster_lakechecks.checking.incremental.totals import Totals
-from dagster_lakechecks.gate import decision
+from dagster_lakechecks.gate import decision, waivers
 from dagster_lakechecks.gate.effects import Step, Summary
 from dagster_lakechecks.gate.steps import rule_changes, sealing, statement, tracking
 from dagster_lakechecks.model.errors import CommitConflict, ConfigError, QueryFailed
@@ -77,10 +77,14 @@ class Passage:
                     self._apply(step)
                 started = time.perf_counter()
                 self._apply(rule_changes.store_declared)
+                self._apply(rule_changes.follow(self._gate.deployed))
                 self._apply(tracking.find_rows)
                 self._apply(sealing.settle)
                 self._require_claimed()
                 session, summary, options = self._session, self.summary, self._gate.options
+                if waive := self._options.waive:
+                    declared = [*summary.declarations, *self._gate.deployed()]
+                    waivers.require_known(waive, summary.book, declared)
                 evaluator = Evaluator(session, summary.book, summary.load, options, setbacks)
                 try:
                     report = decision.decide(session, summary, options, evaluator, started)
@@ -223,6 +227,10 @@ def require_complete(
 ) -> None:
     require_storable(options.author, "The commit's author", ConfigError)
     require_storable(options.message, "The commit's message", ConfigError)
+    if options.waive and not gate.allow_waivers:
+        raise ConfigError(
+            "This lake has allow_waivers=False, so the load with a waiver was not written."
+        )
     given = {"author": options.author, "message": options.message, **options.metadata}
     required = () if options.is_housekeeping else gate.require_metadata
     if missing := [name for name in required if not (given.get(name) or "").strip()]:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from dagster_lakechecks import writing
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import describe
-from dagster_lakechecks.checking.change import Rows, TableChange
+from dagster_lakechecks.checking.change import Load, Rows, TableChange
 from dagster_lakechecks.gate.steps.write import require_reading_slice
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, declare
+from dagster_lakechecks.writing.partitions import Partitions
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,15 @@ class Slice:
     table: TableName
     partition: Partition
 
-    def as_changes(self, session: Session, book: Rulebook) -> dict[TableName, TableChange]:
+    def as_load(self, session: Session, book: Rulebook, snapshot: int) -> Load:
         if self.table not in book.namespace.tables:
-            return {}
+            return Load(snapshot)
         require_reading_slice(self.table, self.partition, book.namespace)
         columns = describe(session, table := session.table(self.table))
         predicate = writing.partition_predicate(session, self.table, columns, self.partition)
         rows = f"(FROM {table} WHERE {predicate})"
         added = Rows(rows, session.value(f"SELECT count(*) FROM {rows}"))
         nothing = Rows(f"(FROM {table} WHERE false)", 0)
-        return {self.table: TableChange(added, nothing, is_pending=False)}
+        changes = {self.table: TableChange(added, nothing, is_pending=False)}
+        partitions = {self.table: Partitions(self.table, [self.partition])}
+        return Load(snapshot, changes, partitions=partitions)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.policy import Action, Severity
@@ -51,6 +51,8 @@ class CheckResult:
     fingerprint: str | None = None
     n_loaded: int | None = None
     """The rows that the load offered to the check's table. None outside a load."""
+    waiver: str | None = None
+    """The reason for which the load was let past this check's failure."""
 
     @property
     def n_older(self) -> int | None:
@@ -67,8 +69,9 @@ class CheckResult:
 
     def __str__(self) -> str:
         title = f"{self.name} ({self.label})" if self.label else self.name
+        note = " ".join(filter(None, [self.note, self.waiver and f"Waived: {self.waiver}"]))
         if self.status != "failed":
-            return f"{title}: {self.status}" + (f". {self.note}" if self.note else "")
+            return f"{title}: {self.status}" + (f". {note}" if note else "")
         count = self.n_new if self.scope == "load" else self.n_fail
         parts = [counted(self.n_quarantined, "quarantined row")] if self.n_quarantined else []
         if self.n_older and self.n_loaded is not None:
@@ -81,7 +84,7 @@ class CheckResult:
         if self.sample:
             example = ", ".join(f"{column}={cell!r}" for column, cell in self.sample[0].items())
             parts.append(f"for example {example}")
-        return f"{title}: {'. '.join(filter(None, [', '.join(parts), self.note]))}"
+        return f"{title}: {'. '.join(filter(None, [', '.join(parts), note]))}"
 
 
 def counted(count: int, noun: str) -> str:
@@ -132,6 +135,16 @@ class Report:
         return "\n".join([self.status, *(f"- {result}" for result in self.results)])
 
 
+class PartitionSize(NamedTuple):
+    """The rows that a load offered to one partition."""
+
+    rows: int
+    series: str | None = None
+    """A digest of its values that are no times. None where the load named no partition."""
+    start: str | None = None
+    """Its date or time, in ISO form."""
+
+
 @dataclass(frozen=True)
 class TableWrite:
     """What one load did to one table."""
@@ -155,6 +168,8 @@ class TableWrite:
     """A gated connection's SQL brought these rows, and rules about loads take them for one."""
     rows_left_out: int = 0
     """The rows of a change feed that did not land: deletes, and those that a newer one outdated."""
+    partitions: tuple[PartitionSize, ...] | None = field(default=None, repr=False)
+    """None for a write that names none."""
 
 
 @dataclass(frozen=True)

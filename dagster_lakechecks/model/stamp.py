@@ -6,29 +6,31 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from types import NoneType
 from typing import Any, NamedTuple
 
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.limits import MAX_STAMP_BYTES
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.model.result import CheckResult, Report, TableWrite
+from dagster_lakechecks.model.result import CheckResult, PartitionSize, Report, TableWrite
 
 FORMAT = 1
 
 _CHECK_FIELDS = ("status", "severity", "action", "scope", "n_fail", "n_new", "method")
-_OPTIONAL_CHECK_FIELDS = ("n_checked", "value", "why_full")
+_OPTIONAL_CHECK_FIELDS = ("n_checked", "value", "why_full", "waiver")
 _CHECK_TYPES: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("status", "severity", "action", "scope", "method"), (str,)),
     **dict.fromkeys(("n_fail", "n_new", "n_checked"), (int, NoneType)),
     "n_quarantined": (int,),
     "value": (int, float, NoneType),
-    "why_full": (str, NoneType),
+    **dict.fromkeys(("why_full", "waiver"), (str, NoneType)),
 }
 _OPTIONAL_WRITE_FIELDS = (
     *("rows_removed", "rows_quarantined", "rows_left_out"),
     *("load_id", "business_date", "digest", "is_batch"),
 )
+_MOST_SIZES = 1000
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 
@@ -183,6 +185,7 @@ def _encode_write(write: TableWrite) -> dict[str, Any]:
             for name in (*_OPTIONAL_WRITE_FIELDS, "schema_changes")
             if (value := getattr(write, name))
         },
+        **({} if write.partitions is None else {"partitions": write.partitions[-_MOST_SIZES:]}),
     }
 
 
@@ -195,8 +198,16 @@ def _decode_write(entry: Mapping[str, Any]) -> TableWrite:
         rows=_typed(entry["rows"], int),
         table_id=entry.get("table_id"),
         schema_changes=tuple(entry.get("schema_changes", ())),
+        partitions=tuple(map(_decode_size, entry["partitions"])) if "partitions" in entry else None,
         **{name: entry[name] for name in _OPTIONAL_WRITE_FIELDS if name in entry},
     )
+
+
+def _decode_size(entry: Any) -> PartitionSize:
+    rows, series, start = _typed(entry, list)
+    if start is not None:
+        datetime.fromisoformat(start)
+    return PartitionSize(_typed(rows, int), _typed(series, str), start)
 
 
 def _decode_table(pair: Any) -> TableName:

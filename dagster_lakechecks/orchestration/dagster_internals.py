@@ -90,6 +90,25 @@ def check_specs(step: dg.OpExecutionContext, key: dg.AssetKey) -> list[dg.AssetC
     return [graph.get_check_spec(check) for check in graph.get(key).check_keys]
 
 
+def deployed_specs(step: dg.OpExecutionContext) -> list[dg.AssetSpec]:
+    """The assets that the running definitions can materialize."""
+    graph = _deployed_graph(step)
+    return [graph.get(key).to_asset_spec() for key in graph.materializable_asset_keys]
+
+
+def deployed_check_specs(step: dg.OpExecutionContext) -> list[dg.AssetCheckSpec]:
+    graph = _deployed_graph(step)
+    return [graph.get_check_spec(key) for key in graph.asset_check_keys]
+
+
+def _deployed_graph(step: dg.OpExecutionContext) -> Any:
+    """A run that a script makes in process has no repository, and knows only its job."""
+    if repository := step.get_step_execution_context()._execution_data.repository_def:
+        return repository.asset_graph
+    subset = step.job_def.asset_selection_data
+    return (subset.parent_job_def if subset else step.job_def).asset_layer.asset_graph
+
+
 def output_name(spec: dg.AssetCheckSpec) -> str:
     return spec.get_python_identifier()
 

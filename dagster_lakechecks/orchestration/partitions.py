@@ -68,15 +68,9 @@ def _values(definition: dg.PartitionsDefinition[Any], keys: Sequence[str]) -> li
         return [str(key) for key in keys]
     # Times of one zone compare by the wall clock, which shows an hour twice a year.
     windows = sorted(
-        map(definition.time_window_for_partition_key, keys), key=lambda w: w.start.timestamp()
+        map(definition.time_window_for_partition_key, set(keys)), key=lambda w: w.start.timestamp()
     )
-    joined = [[windows[0].start, windows[0].end]]
-    for start, end in windows[1:]:
-        if start.timestamp() <= joined[-1][1].timestamp():
-            joined[-1][1] = end
-        else:
-            joined.append([start, end])
-    return [Window(start, end) for start, end in joined]
+    return [Window(start, end) for start, end in windows]
 
 
 def _no_expression(table: TableName, given: object, example: str) -> ConfigError:

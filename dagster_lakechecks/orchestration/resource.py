@@ -2,8 +2,10 @@
 
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
 from typing import Any, cast
 
 import dagster as dg
@@ -16,6 +18,7 @@ from dagster_lakechecks.lake import Lake, lake_over
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.validation import require_known
+from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.config import (
     OptionsAsConfig,
     as_config,
@@ -25,6 +28,7 @@ from dagster_lakechecks.orchestration.config import (
 from dagster_lakechecks.orchestration.credentials import reveal
 from dagster_lakechecks.orchestration.io import body, multi_asset
 from dagster_lakechecks.orchestration.logs import forwarding_logs
+from dagster_lakechecks.orchestration.tables import AssetTable
 from dagster_lakechecks.rulebook.editing import Declaration
 
 # Dagster sets a resource up again for each resource that nests it. They all share one open lake.
@@ -150,7 +154,18 @@ def opened(resource: LakeResource, *, only_to_read: bool = False) -> Iterator[Ga
         if resource._run_id and not only_to_read and gate.database.config.backend != "duckdb":
             resource._gate = _open_in_runs[key] = gate
         with gate.shared() as gate:  # the name is reused, so that no other hold outlasts the block
-            yield gate
+            yield replace(gate, deployed=_deployed(gate, default_schema(resource)))
+
+
+def _deployed(gate: Gate, schema: str | None) -> Callable[[], list[Declaration]]:
+    step = dagster_internals.current_step()
+
+    @cache
+    def declarations() -> list[Declaration]:
+        specs = dagster_internals.deployed_specs(step) if step else []
+        return [AssetTable.of_spec(spec, schema).with_rules(gate).declaration for spec in specs]
+
+    return declarations
 
 
 def default_schema(resource: LakeResource) -> str | None:

@@ -12,7 +12,7 @@ from dagster_lakechecks.model.policy import Policy, Severity
 from dagster_lakechecks.model.rule import Check
 from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.rulebook.records import Record
-from dagster_lakechecks.rules.kinds._kind import KINDS, EvaluatedKind, Kind, kind_of
+from dagster_lakechecks.rules.kinds._kind import Kind, ViewKind, kind_of
 from dagster_lakechecks.sql.identity import is_as_stored
 from dagster_lakechecks.sql.namespace import Namespace, View
 from dagster_lakechecks.sql.quoting import qualified
@@ -45,7 +45,7 @@ class Entry:
     def kind(self) -> Kind:
         if self.record.rule is None or self.owner is None:
             return Kind({}, self.view)
-        return kind_of(self.record.rule, self.owner)
+        return kind_of(self.record.rule, self.owner, self.record.paths)
 
     def concerns(self, tables: Collection[TableName]) -> bool:
         """Whether a write to these tables must evaluate it."""
@@ -56,6 +56,13 @@ class Entry:
         if self.reading.strays and any(fold(t.name) in self.reading.strays for t in tables):
             return True
         return any(table in tables for table in self.reading.tables)
+
+    def as_query(self, namespace: Namespace) -> Entry:
+        """With the SQL of a rule that has some, though the lake holds no view of it."""
+        if self.sql or not isinstance(kind := self.kind, ViewKind):
+            return self
+        sql, reading = read_own(kind.view(), kind.table, namespace)
+        return replace(self, sql=sql, reading=reading, stored=False)
 
     def with_policy(self, policy: Policy) -> Entry:
         return replace(self, record=replace(self.record, policy=policy))
@@ -98,7 +105,7 @@ class Rulebook:
         entries = {
             key: Entry(record, record.rule.label if record.rule else None, None, Reading())
             for key, record in records.items()
-            if record.unsupported or issubclass(KINDS[record.kind], EvaluatedKind)
+            if record.unsupported or _needs_no_view(record)
         }
         for name, view in namespace.views.items():
             schema, key = name.folded
@@ -154,6 +161,11 @@ def read_own(sql: str, table: TableName, namespace: Namespace) -> tuple[str, Rea
     """A query that a kind spells for its table, as it would be stored, and as it is then read."""
     stored = qualify(sql, namespace, (table.schema, "main"))
     return stored, read_check(stored, namespace)
+
+
+def _needs_no_view(record: Record) -> bool:
+    rule, owner = record.rule, record.owner
+    return not record.view_sql and bool(rule and owner and not kind_of(rule, owner).has_view)
 
 
 def _record_of(view: View, stored: Record | None, namespace: Namespace) -> Record:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import duckdb
 
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.tables import describe, ensure_schema
+from dagster_lakechecks.catalog.tables import Column, describe, ensure_schema
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
@@ -17,6 +18,7 @@ from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, read_check
 from dagster_lakechecks.rulebook.records import Record, write_records
 from dagster_lakechecks.rules.kinds._kind import ViewKind, kind_of
+from dagster_lakechecks.rules.kinds._paths import Paths
 from dagster_lakechecks.sql import comparisons, purity
 from dagster_lakechecks.sql.identity import is_same, own_fingerprint
 from dagster_lakechecks.sql.namespace import Namespace
@@ -44,8 +46,25 @@ class Declaration:
         )
 
 
-def declare(book: Rulebook, declarations: Sequence[Declaration]) -> Rulebook:
-    """The book as it will be. Entries that the catalog does not hold yet have `stored` false."""
+ColumnsOf = Callable[[TableName], Sequence[Column]]
+
+
+def columns_in(session: Session) -> ColumnsOf:
+    def columns_of(table: TableName) -> Sequence[Column]:
+        with suppress(duckdb.BinderException, duckdb.CatalogException):
+            return describe(session, session.table(table))
+        return ()
+
+    return columns_of
+
+
+def declare(
+    book: Rulebook, declarations: Sequence[Declaration], columns_of: ColumnsOf | None = None
+) -> Rulebook:
+    """The book as it will be. Entries that the catalog does not hold yet have `stored` false.
+
+    Without `columns_of`, a dotted name means what it does in the stored rule, or else a column.
+    """
     if not declarations:
         return book
     owners = {declaration.table for declaration in declarations}
@@ -53,10 +72,24 @@ def declare(book: Rulebook, declarations: Sequence[Declaration]) -> Rulebook:
     origins = {declaration.origin for declaration in declarations} - {None}
     entries = {key: e for key, e in book.entries.items() if e.record.origin not in origins}
     for key, declaration, rule in _named(declarations):
-        entry = _entry(declaration, rule, namespace, book.namespace)
         current = book.entries.get(key)
+        paths = current.record.paths if current else ()
+        if columns_of:
+            paths = kind_of(rule, declaration.table).find_paths(columns_of)
+        entry = _entry(declaration, rule, namespace, book.namespace, paths)
         entries[key] = _reconcile(entry, current, declaration, origins) if current else entry
     return replace(book, entries=entries)
+
+
+def with_paths(entry: Entry, namespace: Namespace, session: Session) -> Entry:
+    """An entry that was declared with no columns at hand, and is not stored."""
+    rule, table = entry.record.rule, entry.record.owner
+    if entry.stored or not (rule and table):
+        return entry
+    if (paths := entry.kind.find_paths(columns_in(session))) == entry.record.paths:
+        return entry
+    fitted = _entry(Declaration(table, (rule,)), rule, namespace, namespace, paths)
+    return fitted.with_policy(entry.record.policy)
 
 
 def unstorable(declarations: Sequence[Declaration], namespace: Namespace) -> list[Entry]:
@@ -93,12 +126,14 @@ def store(session: Session, old: Rulebook, new: Rulebook) -> dict[str, str]:
     """Write the difference between two books. Gives, by folded name, why a view did not bind."""
     new = storable(new)
     dropped = [entry for key, entry in old.entries.items() if key not in new.entries]
-    changed = [entry for entry in new if not entry.stored]
+    viewless = (entry for entry in new if not entry.stored and entry.sql is None)
+    unfit = {fold(e.name): why for e in viewless if (why := why_unfit(session, e, old.namespace))}
+    changed = [entry for entry in new if not entry.stored and fold(entry.name) not in unfit]
     if any(entry.sql for entry in changed):
         ensure_schema(session, CHECKS_SCHEMA)
     for entry in [*dropped, *(entry for entry in changed if entry.sql is None)]:
         session.execute(f"DROP VIEW IF EXISTS {session.table(entry.view)}")
-    unbound = _store_views(session, old, [entry for entry in changed if entry.sql])
+    unbound = unfit | _store_views(session, old, [entry for entry in changed if entry.sql])
     records = [entry.record for entry in changed if fold(entry.name) not in unbound]
     keys = [fold(record.name) for record in [entry.record for entry in dropped] + records]
     stale = [old.records[key].name for key in keys if key in old.records]
@@ -124,26 +159,32 @@ def why_unbound(session: Session, entry: Entry, error: duckdb.Error) -> str:
     return session.database.explain(error, show_values=entry.record.policy.sample != 0)
 
 
+def why_unfit(session: Session, entry: Entry, namespace: Namespace) -> str | None:
+    """Why a rule's query does not bind to the tables as they are."""
+    try:
+        if (entry := entry.as_query(namespace)).sql:
+            session.execute(f"DESCRIBE {entry.sql}")
+            require_real_columns(session, entry)
+            _require_readable_constants(session, entry)
+    except (duckdb.BinderException, duckdb.CatalogException) as error:
+        return why_unbound(session, entry, error)
+    except InvalidRule as error:
+        return str(error)
+    except duckdb.ConversionException as error:
+        cause = why_unbound(session, entry, error)
+        raise InvalidRule(f"The rule {entry.name!r} does not fit its table: {cause}") from None
+    return None
+
+
 def _store_views(session: Session, old: Rulebook, pending: list[Entry]) -> dict[str, str]:
     unbound = {}
     for entry in pending:
         current, view = old.entries.get(fold(entry.name)), session.table(entry.view)
         same_sql = current is not None and is_same(current.sql or "", str(entry.sql))
-        try:
-            if not same_sql:
-                # Binding first keeps the old view in place if the new one is wrong.
-                session.execute(f"DESCRIBE {entry.sql}")
-                require_real_columns(session, entry)
-                _require_readable_constants(session, entry)
-        except (duckdb.BinderException, duckdb.CatalogException) as error:
-            unbound[fold(entry.name)] = why_unbound(session, entry, error)
+        # Binding first keeps the old view in place if the new one is wrong.
+        if not same_sql and (why := why_unfit(session, entry, old.namespace)):
+            unbound[fold(entry.name)] = why
             continue
-        except InvalidRule as error:
-            unbound[fold(entry.name)] = str(error)
-            continue
-        except duckdb.ConversionException as error:
-            cause = why_unbound(session, entry, error)
-            raise InvalidRule(f"The rule {entry.name!r} does not fit its table: {cause}") from None
         if not same_sql:
             session.execute(f"CREATE OR REPLACE VIEW {view} AS {entry.sql}")
         if not (same_sql and current and current.label == entry.label):
@@ -175,17 +216,21 @@ def _named(declarations: Iterable[Declaration]) -> Iterator[tuple[str, Declarati
             yield fold(name), declaration, rule
 
 
-def _entry(declaration: Declaration, rule: Rule, future: Namespace, present: Namespace) -> Entry:
+def _entry(
+    declaration: Declaration, rule: Rule, future: Namespace, present: Namespace, paths: Paths = ()
+) -> Entry:
     table = declaration.table
     name = rule.name_on(table)
-    kind = kind_of(rule, table)
+    kind = kind_of(rule, table, paths)
     if table in present.views and (kind.is_about_loads or rule.policy.action == "quarantine"):
         raise InvalidRule(
             f"The rule {name!r} is about a load's own rows, and {table} is a view, which has no "
             "loads. Declare it on a table beneath the view."
         )
-    record = Record(name, rule.kind, rule.policy, rule, table, origin=declaration.origin)
-    if not isinstance(kind, ViewKind):
+    record = Record(
+        name, rule.kind, rule.policy, rule, table, origin=declaration.origin, paths=paths
+    )
+    if not (isinstance(kind, ViewKind) and kind.has_view):
         return Entry(record, rule.label, None, Reading(), stored=False)
     try:
         sql = qualify(kind.view(), future, (table.schema, "main"))
@@ -218,6 +263,7 @@ def _reconcile(
         is_same(current.sql or "", entry.sql or "")
         and current.label == entry.label
         and (old.rule, old.owner, old.policy) == (new.rule, new.owner, new.policy)
+        and old.paths == new.paths
         and new.origin in (old.origin, None)
     )
     return current if unchanged else replace(entry, record=new)

@@ -16,6 +16,7 @@ from dagster_lakechecks.model.policy import Policy
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.stamp import dumps
 from dagster_lakechecks.rules.kinds._kind import KINDS, Kind
+from dagster_lakechecks.rules.kinds._paths import Path, Paths
 from dagster_lakechecks.sql.quoting import identifier, identifiers, require_storable
 
 RULES_TABLE = TableName(INTERNAL_SCHEMA, "rules")
@@ -43,6 +44,8 @@ class Record:
     view_sql: str | None = None
     """Kept so that the view is still recognised if DuckDB's syntax trees change their form."""
     unsupported: str | None = None
+    paths: Paths = ()
+    """Those of the rule's names that meant fields of structs when it was declared."""
 
 
 def read_records(session: Session, memo: Memo) -> dict[str, Record]:
@@ -66,11 +69,12 @@ def write_records(session: Session, remove: Sequence[str], add: Sequence[Record]
 def _encode(record: Record) -> dict[str, Any]:
     policy = record.policy
     tolerance = {"warn_above": policy.warn_above, "error_above": policy.error_above}
+    spec = record.rule.to_json() if record.rule else {}
     row = {
         **{name: getattr(record, name) for name in ("name", "kind", "fingerprint", "view_sql")},
         **{name: getattr(policy, name) for name in ("severity", "reason", "dimension", "sample")},
         "format": FORMAT,
-        "spec": dumps(record.rule.to_json() if record.rule else {}),
+        "spec": dumps(spec | ({"paths": record.paths} if record.paths else {})),
         "owner": dumps(record.owner.to_json()) if record.owner else None,
         "gates": None if record.gates is None else dumps([t.to_json() for t in record.gates]),
         "action": policy.action,
@@ -92,16 +96,19 @@ def _decode(values: tuple[Any, ...]) -> Record:
             raise ValueError(kind)
         shared = {key: row[key] for key in ("severity", "action", "reason", "dimension", "sample")}
         gates = json.loads(row["gates"] or "null")
+        spec = {} if kind == Kind.name else dict(json.loads(row["spec"]))
+        paths = tuple(Path(*path) for path in spec.pop("paths", ()))
         return Record(
             name,
             kind,
             Policy(**shared, **json.loads(row["tolerance"] or "{}")),
-            None if kind == Kind.name else Rule.from_json(json.loads(row["spec"])),
+            None if kind == Kind.name else Rule.from_json(spec),
             owner,
             None if gates is None else tuple(map(TableName.parse, gates)),
             row["origin"],
             row["fingerprint"],
             row["view_sql"],
+            paths=paths,
         )
     except (LakeChecksError, ValueError, TypeError):
         why = (

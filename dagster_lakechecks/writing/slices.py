@@ -1,7 +1,7 @@
 """A `Partition` as a predicate."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +18,7 @@ from dagster_lakechecks.sql.quoting import identifier, literal, require_storable
 from dagster_lakechecks.writing.conversion import changed, convert
 from dagster_lakechecks.writing.messages import names
 from dagster_lakechecks.writing.sqltypes import Type
-from dagster_lakechecks.writing.windows import around, window_predicate
+from dagster_lakechecks.writing.windows import around, joined, window_predicate
 
 
 @dataclass(frozen=True)
@@ -34,23 +34,41 @@ def partition_predicate(
     session: Session, table: TableName, columns: Sequence[Column], partition: Partition
 ) -> str:
     """SQL over the table's bare columns that takes the slice. It is never NULL, on any session."""
-    parts = _parts(table, partition)
-    conditions: list[list[str]] = [[] for _ in parts]
-    outer = []
-    for key in partition_keys(table, partition):
+    return predicates(session, table, columns, partition)(partition)
+
+
+def predicates(
+    session: Session, table: TableName, columns: Sequence[Column], whole: Partition
+) -> Callable[[Partition], str]:
+    """Gives the predicate of any part of a slice, with no further query."""
+    known = {}
+    for key in partition_keys(table, whole):
         subject = _subject(session, table, columns, key)
-        wanted = {index: _listed(part[key]) for index, part in enumerate(parts) if key in part}
-        everything = [value for values in wanted.values() for value in values]
-        constants = _constants(session, subject, everything)
-        for index, values in wanted.items():
-            conditions[index].append(_matches(subject, values, constants))
-        # DuckLake skips no files for an OR, so the same is said again, loosely, without one.
-        if len(wanted) == len(parts) and len(everything) > 1:
-            if all(isinstance(value, Window) for value in everything):
-                outer.append(_matches(subject, [around(everything)], constants))
-            elif len(parts) > 1:
-                outer.append(_matches(subject, everything, constants))
-    return f"({' AND '.join([*outer, _any(' AND '.join(part) for part in conditions)])})"
+        values = (v for part in listed_parts(table, whole) for v in part.get(key, ()))
+        known[key] = subject, _constants(session, subject, values)
+
+    def predicate(partition: Partition) -> str:
+        parts = listed_parts(table, partition)
+        conditions: list[list[str]] = [[] for _ in parts]
+        outer = []
+        for key, (subject, constants) in known.items():
+            wanted = {index: part[key] for index, part in enumerate(parts) if key in part}
+            everything = [value for values in wanted.values() for value in values]
+            for index, values in wanted.items():
+                conditions[index].append(_matches(subject, values, constants))
+            # DuckLake skips no files for an OR, so the same is said again, loosely, without one.
+            if len(wanted) == len(parts) and len(everything) > 1:
+                if all(isinstance(value, Window) for value in everything):
+                    outer.append(_matches(subject, [around(everything)], constants))
+                elif len(parts) > 1:
+                    outer.append(_matches(subject, everything, constants))
+        return f"({' AND '.join([*outer, _any(' AND '.join(part) for part in conditions)])})"
+
+    return predicate
+
+
+def listed_parts(table: TableName, partition: Partition) -> list[dict[str, list[Any]]]:
+    return [{key: _listed(part[key]) for key in part} for part in _parts(table, partition)]
 
 
 def partition_keys(table: TableName, partition: Partition) -> list[str]:
@@ -72,6 +90,10 @@ def _parts(table: TableName, partition: Partition) -> Sequence[Mapping[str, Any]
             "value, such as {'region': 'eu'}, or a list of such mappings."
         )
     return parts
+
+
+def _is_plain(value: object) -> bool:
+    return value is not None and not isinstance(value, Window)
 
 
 def _listed(value: Any) -> list[Any]:
@@ -125,7 +147,7 @@ def _constants(session: Session, subject: _Subject, values: Iterable[Any]) -> di
     """From each value's literal to a constant of the subject's own type, by which files prune."""
     by_kind: dict[object, dict[str, None]] = defaultdict(dict)
     for value in values:
-        if value is not None and not isinstance(value, Window):
+        if _is_plain(value):
             kind = type(value), getattr(value, "tzinfo", None) is None
             by_kind[kind][_literal(subject, value)] = None
     constants = {}
@@ -148,12 +170,9 @@ def _constants(session: Session, subject: _Subject, values: Iterable[Any]) -> di
 
 
 def _matches(subject: _Subject, values: Sequence[Any], constants: Mapping[str, str]) -> str:
-    ranges, plain = [], []
-    for value in values:
-        if isinstance(value, Window):
-            ranges.append(window_predicate(subject.sql, subject.type, value, subject.description))
-        elif value is not None:
-            plain.append(constants[_literal(subject, value)])
+    windows = joined([value for value in values if isinstance(value, Window)])
+    ranges = [window_predicate(subject.sql, subject.type, w, subject.description) for w in windows]
+    plain = [constants[_literal(subject, value)] for value in values if _is_plain(value)]
     if plain:
         ranges.append(f"{subject.sql} IN ({', '.join(dict.fromkeys(plain))})")
     if any(value is None for value in values):

@@ -45,6 +45,25 @@ def window_predicate(value: str, type_: Type, window: Window, subject: str) -> s
     return _between(value, start, end)
 
 
+def joined(windows: Sequence[Window]) -> list[Window]:
+    """Each run of windows that touch or overlap, as one. A wrong one is left to be refused."""
+    runs: list[Window] = []
+    for window in windows:
+        if runs and _goes_on(runs[-1], window):
+            runs[-1] = Window(runs[-1].start, window.end)
+        else:
+            runs.append(window)
+    return runs
+
+
+def _goes_on(first: Window, second: Window) -> bool:
+    bounds = list(map(_as_datetime, (first.start, second.start, first.end, second.end)))
+    # Times of one zone compare by the wall clock, which shows an hour twice a year.
+    start, next_start, end, next_end = map(_instant, bounds)
+    is_one_zone = all(bound.tzinfo == bounds[0].tzinfo for bound in bounds)
+    return is_one_zone and start < next_start <= end < next_end
+
+
 def around(windows: Sequence[Window]) -> Window:
     """Whole days that hold all of the windows, in any time zone."""
     first = min(window.start.toordinal() for window in windows) - 2

@@ -67,7 +67,7 @@ class Project:
             **more,
         )
 
-    def run(self, *assets, select=None, key=None, keys=None, config=None):
+    def run(self, *assets, select=None, key=None, keys=None, config=None, tags=None):
         job = dg.define_asset_job("job", select or dg.AssetSelection.all())
         names = ("dagster/asset_partition_range_start", "dagster/asset_partition_range_end")
         result = (
@@ -77,7 +77,7 @@ class Project:
                 instance=self.instance,
                 raise_on_error=False,
                 partition_key=key,
-                tags=dict(zip(names, keys, strict=True)) if keys else None,
+                tags=(dict(zip(names, keys, strict=True)) if keys else {}) | (tags or {}),
                 run_config={"loggers": QUIET, **(config or {})},
             )
         )

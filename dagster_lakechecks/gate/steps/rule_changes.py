@@ -1,6 +1,7 @@
 """The steps that add, change and drop checks."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -12,12 +13,14 @@ from dagster_lakechecks.model.options import as_rules
 from dagster_lakechecks.model.policy import Policy
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import as_names, did_you_mean, require_known
-from dagster_lakechecks.rulebook import editing, shelf
+from dagster_lakechecks.rulebook import deployed, editing, shelf
 from dagster_lakechecks.rulebook.book import Rulebook
-from dagster_lakechecks.rulebook.editing import Declaration
+from dagster_lakechecks.rulebook.editing import Declaration, columns_in
 from dagster_lakechecks.rulebook.records import RULES_TABLE
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.writing import alterations
+
+log = logging.getLogger(__name__)
 
 
 def add(table: TableName, checks: Sequence[Rule] | Rule) -> Step:
@@ -42,13 +45,38 @@ def add(table: TableName, checks: Sequence[Rule] | Rule) -> Step:
 def declare(declarations: Sequence[Declaration], refusal: str) -> Step:
     """All of the rules, or none."""
     return lambda session, so_far: store(
-        session, so_far, editing.declare(so_far.book, declarations), refusal
+        session, so_far, editing.declare(so_far.book, declarations, columns_in(session)), refusal
     )
 
 
 def store_declared(session: Session, so_far: Summary) -> list[Effect]:
     """A last step, when the tables of all the writes' rules are there."""
-    return store(session, so_far, editing.declare(so_far.book, so_far.declarations))
+    wanted = editing.declare(so_far.book, so_far.declarations, columns_in(session))
+    return store(session, so_far, _telling_of_drops(so_far.book, wanted))
+
+
+def follow(declarations: Callable[[], Sequence[Declaration]]) -> Step:
+    """Another last step. A load is judged by other tables' rules as they are deployed."""
+
+    def step(session: Session, so_far: Summary) -> list[Effect]:
+        if not so_far.loaded:
+            return []
+        book = so_far.book
+        wanted = deployed.followed(
+            book, declarations(), so_far.loaded, so_far.declarations, session
+        )
+        return store(session, so_far, _telling_of_drops(book, wanted))
+
+    return step
+
+
+def _telling_of_drops(book: Rulebook, wanted: Rulebook) -> Rulebook:
+    for entry in (entry for key, entry in book.entries.items() if key not in wanted.entries):
+        log.warning(
+            "This load drops the rule %s of %s, since its origin %r no longer declares it.",
+            *(entry.name, entry.owner, entry.record.origin),
+        )
+    return wanted
 
 
 def drop(names: str | Sequence[str]) -> Step:

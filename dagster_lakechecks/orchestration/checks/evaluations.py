@@ -62,6 +62,7 @@ def result_metadata(result: CheckResult, occasion: Occasion) -> dict[str, Any]:
         "n_checked": result.n_checked,
         "status": result.status,
         "action": None if result.ok else result.action,
+        "waiver": result.waiver,
         "scope": result.scope,
         "method": None if result.n_fail is None else result.method,
         "why_full": None if result.n_fail is None else result.why_full,

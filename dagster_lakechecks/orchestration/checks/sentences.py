@@ -46,6 +46,7 @@ def describe(result: CheckResult, occasion: Occasion) -> str:
     sentences = [
         f"{lead}: {finding}." if finding else f"{lead}.",
         "" if is_said else escaped(result.note or ""),
+        f"Waived: {escaped(result.waiver).removesuffix('.')}." if result.waiver else "",
         *_consequences(result, occasion),
         occasion.remark,
     ]

@@ -97,6 +97,7 @@ class _Body(Caller):
             message=given.message or declared.message,
             metadata={**declared.metadata, **given.metadata},
             dry_run=given.dry_run or declared.dry_run,
+            waive={**declared.waive, **given.waive},
             dagster=declared.dagster,
         )
 

@@ -17,9 +17,10 @@ from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.orchestration import dagster_internals, partitions
 from dagster_lakechecks.orchestration.checks import evaluations
 from dagster_lakechecks.orchestration.checks.naming import require_same_table
-from dagster_lakechecks.orchestration.io import renames, slices, summaries
+from dagster_lakechecks.orchestration.io import renames, slices, summaries, waiving
 from dagster_lakechecks.orchestration.io.rollbacks import failure
 from dagster_lakechecks.orchestration.tables import WRITE_OPTIONS, Output, plain
+from dagster_lakechecks.rules.kinds._kind import KINDS, FigureKind
 from dagster_lakechecks.sql.quoting import qualified
 from dagster_lakechecks.writing import frames
 
@@ -58,12 +59,30 @@ def announce(
 ) -> list[dict[str, Any]]:
     """Tell the log and the alerts of a commit, and give each output's metadata."""
     summary = summaries.of_commit(gate, outputs, commit)
+    for output in outputs:
+        _warn_of_diluted_figures(output)
     if commit.report.failures and step is not None:
         alert = {summaries.ALERT_KEY: summary}
         dagster_internals.log_metadata(step, "A load landed, and did not pass every check.", alert)
     if commit.report.failures or any(write.already_loaded for write in commit.writes):
         log.warning("%s", summary)
     return [_metadata(gate, output, commit, summary) for output in outputs]
+
+
+def _warn_of_diluted_figures(output: Output) -> None:
+    table = output.table.name
+    unclear = [
+        rule.name_on(table)
+        for rule in output.table.declaration.rules
+        if issubclass(KINDS[rule.kind], FigureKind) and not {"per", "groups"} & rule.spec.keys()
+    ]
+    if unclear and output.partition_keys:
+        log.warning(
+            "%s is partitioned, and these rules measure the whole table, in which older rows can "
+            "hide a bad partition: %s. Give each per='partition', or per='table' if that is meant.",
+            table,
+            ", ".join(unclear),
+        )
 
 
 def add_to_materialization(
@@ -169,6 +188,7 @@ def commit_options(outputs: Sequence[Output], run: dg.DagsterRun | None) -> Comm
         message=joined([options.get("message") for options in each]) or None,
         metadata={n: joined([options["metadata"].get(n) for options in each]) for n in names},
         dry_run=any(options.get("dry_run") for options in each),
+        waive={k: v for o in each for k, v in o.get("waive", {}).items()} | waiving.of_run(run),
         seals={output.table.name: True for output in outputs if output.table.declaration.sealed},
         dagster={"run_id": run.run_id, "assets": assets} if run else None,
     )

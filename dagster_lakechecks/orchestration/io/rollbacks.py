@@ -19,6 +19,7 @@ from dagster_lakechecks.orchestration.checks.evaluations import evaluation, evid
 from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, dagster_names
 from dagster_lakechecks.orchestration.checks.sentences import Occasion, escaped
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation
+from dagster_lakechecks.orchestration.io import waiving
 from dagster_lakechecks.orchestration.io.summaries import ALERT_KEY, SUMMARY_KEY, of_rejection
 from dagster_lakechecks.orchestration.tables import AssetTable, Output, plain
 
@@ -62,6 +63,8 @@ def failure(
         "outcome": "rejected",
     }
     also = f"\nIt would have broken a check of another table: {causes}." if causes else ""
+    if stopping and gate.options.allow_waivers:
+        also += f"\n{waiving.advice([r.name for r in report if r.rejects or r.waiver])}"
     return dg.Failure(f"{rejection}{also}", metadata, allow_retries=False)
 
 

@@ -10,7 +10,13 @@ from dagster_lakechecks.model.policy import Action, Severity
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._kind import KINDS, FigureKind, FigureOptions, Options, constructors
+from dagster_lakechecks.rules.kinds._kind import (
+    KINDS,
+    FigureKind,
+    FigureOptions,
+    Options,
+    constructors,
+)
 
 SWITCHES = ("inclusive", "guard_parent", "same_weekday")
 _TIMES = ("at", "max_age")

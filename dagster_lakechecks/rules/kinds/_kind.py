@@ -11,12 +11,16 @@ from typing import Any, ClassVar, Literal, Self, TypedDict, cast
 import duckdb
 import pyarrow as pa
 
+from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.policy import Action, Dimension, Policy, Severity, Tolerance
+from dagster_lakechecks.model.result import PartitionSize
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import did_you_mean, require_choice
 from dagster_lakechecks.rules.kinds import _arguments as given
+from dagster_lakechecks.rules.kinds import _paths
+from dagster_lakechecks.rules.kinds._paths import Paths
 from dagster_lakechecks.rules.kinds._spelling import outside
 from dagster_lakechecks.sql.quoting import column_of, identifier, identifiers, require_storable
 
@@ -67,6 +71,7 @@ class Kind:
     names_real_columns = False
     """A name such as `filename` must not mean DuckLake's own column."""
     is_about_loads = False
+    has_view = False
     is_storable = True
     """The lake, and a YAML file, can hold it."""
 
@@ -77,8 +82,8 @@ class Kind:
             cls.name, cls.constructor, cls.dimension = made_by.__name__, made_by, dimension
             KINDS[cls.name] = cls
 
-    def __init__(self, spec: Mapping[str, Any], table: TableName) -> None:
-        self.spec, self.table = spec, table
+    def __init__(self, spec: Mapping[str, Any], table: TableName, paths: Paths = ()) -> None:
+        self.spec, self.table, self.paths = spec, table, paths
 
     @classmethod
     def rule(cls, subject: Sequence[str], label: str, options: Options, **spec: Any) -> Rule:
@@ -140,9 +145,13 @@ class Kind:
         """True for a row that breaks it. If `private`, it raises no error that quotes a value."""
         raise NotImplementedError
 
+    def find_paths(self, columns_of: Callable[[TableName], Sequence[Column]]) -> Paths:
+        return ()
+
     def covers(self, other: Kind) -> bool:
         """Whether it already says what a suggested rule would, under whatever name."""
-        is_alike = (self.name, self.table) == (other.name, other.table) and "where" not in self.spec
+        is_partial = "where" in self.spec or "groups" in self.spec or self.is_about_loads
+        is_alike = (self.name, self.table) == (other.name, other.table) and not is_partial
         return is_alike and self.is_about(other.subject)
 
     def is_about(self, columns: Sequence[str]) -> bool:
@@ -161,18 +170,18 @@ def constructors() -> dict[str, Callable[..., Rule]]:
     return {name: KINDS[name].constructor for name in sorted(KINDS) if name != Kind.name}
 
 
-def kind_of(rule: Rule, table: TableName) -> Kind:
+def kind_of(rule: Rule, table: TableName, paths: Paths = ()) -> Kind:
     if KINDS.get(rule.kind, Kind) is Kind:
         name = rule.name_on(table)
         raise InvalidRule(f"The rule {name!r} is of a kind, {rule.kind!r}, that is not known.")
-    return KINDS[rule.kind](rule.spec, table)
+    return KINDS[rule.kind](rule.spec, table, paths)
 
 
 class ViewKind(Kind, ABC):
     """It is stored as a view. Tables stand in its SQL without the lake's alias."""
 
     has_users_sql = False
-    names_real_columns = True
+    has_view = names_real_columns = True
 
     @abstractmethod
     def view(self) -> str:
@@ -185,14 +194,36 @@ class ViewKind(Kind, ABC):
 
     @property
     def column(self) -> str:
-        return column_of(self.table, self.spec["column"])
+        return self.value_of(self.spec["column"])
 
     def columns(self, key: str) -> list[str]:
-        return [column_of(self.table, name) for name in self.spec[key]]
+        return list(map(self.value_of, self.spec[key]))
+
+    def value_of(self, name: str, row: str | None = None, *, of_other: bool = False) -> str:
+        """A column or a struct's field, of the rule's table or of `to`, whose alias is `row`."""
+        column, *fields = _paths.parts(self.paths, name, of_other)
+        table = self.other_table if of_other else self.table
+        value = f"{row}.{identifier(column)}" if row else column_of(table, column)
+        return _paths.within(value, fields)
+
+    def find_paths(self, columns_of: Callable[[TableName], Sequence[Column]]) -> Paths:
+        def of_side(of_other: bool) -> Sequence[Column]:
+            return columns_of(self.other_table if of_other else self.table)
+
+        return _paths.find(self.spec, of_side) if self.names_real_columns else ()
+
+    def selected(self, key: str) -> list[str]:
+        """For a SELECT list, where a field goes by its dotted name."""
+        return [self._as_named(name) or self.value_of(name) for name in self.spec.get(key, ())]
+
+    def _as_named(self, name: str) -> str | None:
+        is_field = len(_paths.parts(self.paths, name)) > 1
+        return f"{self.value_of(name)} AS {identifier(name)}" if is_field else None
 
     @property
     def listing(self) -> str:
-        return identifiers(self.spec.get("listing", ())) or "*"
+        listed = self.spec.get("listing", ())
+        return ", ".join(self._as_named(name) or identifier(name) for name in listed) or "*"
 
     @property
     def other_table(self) -> TableName:
@@ -212,9 +243,9 @@ class ViewKind(Kind, ABC):
         names, keys = self.spec["by"], self.columns("by")
         examples = [n for n in self.spec.get("listing", ()) if fold(n) not in map(fold, names)]
         shown = [
-            *keys,
+            *self.selected("by"),
             f"count(*) AS {self.unused('n_rows', [*names, *examples])}",
-            *(f"min({identifier(name)}) AS {identifier(name)}" for name in examples),
+            *(f"min({self.value_of(name)}) AS {identifier(name)}" for name in examples),
         ]
         where = self.where(*(f"{key} IS NOT NULL" for key in keys))
         return f"SELECT {', '.join(shown)} FROM {self.source()}{where} GROUP BY {', '.join(keys)}"
@@ -262,6 +293,12 @@ class FigureKind(ViewKind):
     moves_with_the_clock = False
     """A group can begin to fail without a load, so no load is excused from it."""
 
+    def __init__(self, spec: Mapping[str, Any], table: TableName, paths: Paths = ()) -> None:
+        super().__init__(spec, table, paths)
+        # A view could not tell which partitions a load has, least of all the empty ones.
+        self.is_about_loads = spec.get("per") == "partition"
+        self.has_view = not self.is_about_loads
+
     @classmethod
     def rule(cls, subject: Sequence[str], label: str, options: Options, **spec: Any) -> Rule:
         rest: Any = dict(options)
@@ -305,13 +342,18 @@ class FigureKind(ViewKind):
         return None
 
     def of_table(self, aggregate: str) -> str:
-        keys = self.columns("groups") if self.groups_by else []
-        return self.of_rows(aggregate, f"{self.source()}{self.where()}", keys)
-
-    def of_rows(self, aggregate: str, rows: str, keys: Sequence[str]) -> str:
         """NULL is a group like any other, so that no row goes unjudged."""
-        grouping = f" GROUP BY {', '.join(keys)}" if keys else ""
-        return f"SELECT {', '.join([*keys, aggregate])} AS {self.value} FROM {rows}{grouping}"
+        shown = ", ".join([*self.selected("groups"), aggregate])
+        grouping = f" GROUP BY {', '.join(self.columns('groups'))}" if self.groups_by else ""
+        return f"SELECT {shown} AS {self.value} FROM {self.source()}{self.where()}{grouping}"
+
+    def of_rows(self, aggregate: str, rows: str) -> str:
+        """Of rows in which the groups are `selected` already."""
+        keys = identifiers(self.groups_by)
+        return f"SELECT {keys}, {aggregate} AS {self.value} FROM {rows} GROUP BY {keys}"
+
+    def grouped_by(self, names: Sequence[str]) -> Self:
+        return type(self)({**self.spec, "groups": list(names)}, self.table, self.paths)
 
     def view(self) -> str:
         return f"SELECT * FROM ({self.figure()}) AS measured WHERE {self.is_wrong(self.value)}"
@@ -347,8 +389,10 @@ class Evidence:
     batch_size: int | None
     """None outside a load of the table."""
     business_date: date | None
-    earlier_batch_sizes: Iterator[int]
-    """Newest first."""
+    sizes: Sequence[PartitionSize]
+    """Of the load's partitions."""
+    earlier_sizes: Iterator[tuple[date, PartitionSize]]
+    """Newest first, each with the day of its commit."""
 
 
 @dataclass(frozen=True)

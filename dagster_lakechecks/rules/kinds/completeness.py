@@ -84,8 +84,9 @@ class NoGaps(SeriesKind, made_by=no_gaps, dimension="completeness"):
         column, series, every = self.column, ", ".join(self.columns("by")), self.spec["every"]
         start, end = (self.unused(name, self.spec["by"]) for name in ("gap_after", "gap_until"))
         window = f"{f'PARTITION BY {series} ' if series else ''}ORDER BY {column}"
+        shown = ", ".join([*self.selected("by"), f"lag({column})"])
         steps = (
-            f"SELECT {f'{series}, ' if series else ''}lag({column}) OVER ({window}) AS {start}, "
+            f"SELECT {shown} OVER ({window}) AS {start}, "
             f"{column} AS {end} FROM {self.source()}{self.where(f'{column} IS NOT NULL')}"
         )
         if isinstance(every, int):

@@ -15,7 +15,7 @@ from dagster_lakechecks.rules.kinds._kind import (
     ViewKind,
 )
 from dagster_lakechecks.sql import syntax
-from dagster_lakechecks.sql.quoting import column_of, identifier, literal
+from dagster_lakechecks.sql.quoting import identifier, literal
 
 __all__ = ["concatenation", "equal_row_count", "expression", "query", "relationships"]
 
@@ -118,9 +118,9 @@ class Relationships(RowKind, made_by=relationships, dimension="consistency"):
 
     def broken_among(self, parents: str) -> str:
         child, alias = identifier(self.table.name), self.unused("parent", [self.table.name])
-        keys = [f"{child}.{identifier(name)}" for name in self.spec["columns"]]
-        pairs = zip(map(identifier, self.spec["fields"]), keys, strict=True)
-        match = " AND ".join(f"{alias}.{field} = {key}" for field, key in pairs)
+        keys = [self.value_of(name, child) for name in self.spec["columns"]]
+        fields = [self.value_of(name, alias, of_other=True) for name in self.spec["fields"]]
+        match = " AND ".join(f"{field} = {key}" for field, key in zip(fields, keys, strict=True))
         whole_key = " AND ".join(f"{key} IS NOT NULL" for key in keys)
         return f"{whole_key} AND NOT EXISTS (SELECT 1 FROM {parents} AS {alias} WHERE {match})"
 
@@ -144,13 +144,13 @@ class EqualRowCount(FigureKind, made_by=equal_row_count, dimension="consistency"
         other = self.source(self.other_table)
         if not self.groups_by:
             return self.of_table(f"count(*) - (SELECT count(*) FROM {other})")
-        keys, sign = self.columns("groups"), self.unused("sign", self.groups_by)
-        theirs = [column_of(self.other_table, name) for name in self.groups_by]
+        keys, sign = self.selected("groups"), self.unused("sign", self.groups_by)
+        theirs = [self.value_of(name, of_other=True) for name in self.groups_by]
         both = (
             f"(SELECT {', '.join(keys)}, 1 AS {sign} FROM {self.source()}{self.where()} "
             f"UNION ALL SELECT {', '.join(theirs)}, -1 FROM {other})"
         )
-        return self.of_rows(f"sum({sign})", both, [*map(identifier, self.groups_by)])
+        return self.of_rows(f"CAST(sum({sign}) AS BIGINT)", both)
 
     def is_wrong(self, value: str) -> str:
         return f"{value} != 0"

@@ -5,7 +5,6 @@ from typing import Unpack
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rules.kinds import _arguments as given
 from dagster_lakechecks.rules.kinds._kind import FigureKind, FigureOptions, Options, ViewKind
-from dagster_lakechecks.sql.quoting import identifier
 
 __all__ = ["not_unique", "unique"]
 
@@ -47,12 +46,12 @@ class NotUnique(FigureKind, made_by=not_unique, dimension="uniqueness"):
             return f"SELECT count(*) AS value FROM ({self.groups()} HAVING count(*) > 1)"
         keys, groups = self.columns("by"), self.columns("groups")
         whole = " AND ".join(f"{key} IS NOT NULL" for key in keys)
-        repeats = self.unused("repeats", self.groups_by)
+        repeats, shown = self.unused("repeats", self.groups_by), ", ".join(self.selected("groups"))
         each_key = (
-            f"(SELECT {', '.join(groups)}, count(*) FILTER ({whole}) > 1 AS {repeats} "
+            f"(SELECT {shown}, count(*) FILTER ({whole}) > 1 AS {repeats} "
             f"FROM {self.source()}{self.where()} GROUP BY {', '.join([*groups, *keys])})"
         )
-        return self.of_rows(f"count_if({repeats})", each_key, [*map(identifier, self.groups_by)])
+        return self.of_rows(f"count_if({repeats})", each_key)
 
     def is_wrong(self, value: str) -> str:
         return f"{value} = 0"

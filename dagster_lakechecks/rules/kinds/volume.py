@@ -2,11 +2,17 @@
 
 import statistics
 import sys
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import replace
+from datetime import UTC, date, datetime
 from fractions import Fraction
-from itertools import islice
+from functools import cache
+from itertools import islice, tee
 from typing import Any, Unpack
 
 from dagster_lakechecks.model.errors import InvalidRule
+from dagster_lakechecks.model.result import PartitionSize
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import require_count
 from dagster_lakechecks.rules.kinds import _arguments as given
@@ -74,11 +80,13 @@ def volume_change(
     max_spike: float | None = None,
     history: int = 7,
     min_history: int = 3,
+    same_weekday: bool = False,
     **options: Unpack[Options],
 ) -> Rule:
-    """The batch is at most a share smaller or larger than the median of the last `history` loads.
+    """Each partition is at most a share smaller or larger than the median of the last `history`.
 
-    It is skipped while the stamps tell of fewer than `min_history` loads.
+    A batch with no partition counts as one. It is skipped while the stamps tell of fewer than
+    `min_history`. With `same_weekday`, a Sunday is compared with Sundays.
     """
     given.number("max_drop", max_drop, 0, 1)
     given.number("max_spike", max_spike, 0, sys.maxsize)
@@ -93,16 +101,62 @@ def volume_change(
     spec: dict[str, Any] = {"history": history, "min_history": min_history}
     spec["max_drop"], spec["max_spike"] = (None if s is None else float(s) for s in shares.values())
     label = f"a batch is at most {limits} than usual"
+    given.switch("same_weekday", same_weekday)
+    if same_weekday:  # else the rule stays as earlier releases stored it
+        spec["same_weekday"] = True
+        label += " on its weekday"
     return VolumeChange.rule([], label, options, **spec)
 
 
 class VolumeChange(LoadKind, made_by=volume_change, dimension="volume"):
     def of_batch(self, n_rows: int, evidence: Evidence) -> Measurement:
-        sizes = list(islice(evidence.earlier_batch_sizes, self.spec["history"]))
-        if len(sizes) < (least := self.spec["min_history"]):
-            return Measurement(None, f"It needs {least} earlier loads, and has {len(sizes)}.")
-        usual = statistics.median(map(Fraction, sizes))
+        today, (earlier,) = datetime.now(UTC).date(), tee(evidence.earlier_sizes, 1)
+        history = cache(lambda *alike: self._history(lambda: copy(earlier), *alike))
+        found = [
+            self._against(size, history(size.series, bool(size.start), self._weekday(today, size)))
+            for size in evidence.sizes
+        ]
+        if not found:
+            return Measurement(None, "The load has no partition.")
+        worst = max(found, key=lambda m: (bool(m.broken), m.broken is False, abs(m.value or 0)))
+        if (n_broken := sum(bool(each.broken) for each in found)) > 1:
+            return replace(worst, note=f"{worst.note} {n_broken:,} partitions are out of bounds.")
+        return worst
+
+    def _weekday(self, committed: date, size: PartitionSize) -> int | None:
+        day = date.fromisoformat(size.start[:10]) if size.start else committed
+        return day.weekday() if self.spec.get("same_weekday") else None
+
+    def _history(
+        self,
+        earlier: Callable[[], Iterator[tuple[date, PartitionSize]]],
+        series: str | None,
+        is_dated: bool,
+        weekday: int | None,
+    ) -> list[int] | str:
+        """The sizes to compare with, or why there are too few."""
+
+        def last(is_alike: Callable[[str | None], bool]) -> list[int]:
+            sizes = (size for day, size in earlier() if self._weekday(day, size) == weekday)
+            return [*islice((s.rows for s in sizes if is_alike(s.series)), self.spec["history"])]
+
+        least = self.spec["min_history"]
+        own = known = last(lambda other: None in (series, other) or series == other)
+        # A partition with no time, such as a month's number, may be loaded only once.
+        if len(own) < least and not is_dated:
+            known = last(lambda _: True)
+        if len(known) < least:
+            return f"It needs {least} earlier loads, and has {len(known)}."
+        return own or known
+
+    def _against(self, size: PartitionSize, sizes: list[int] | str) -> Measurement:
+        if isinstance(sizes, str):
+            return Measurement(None, sizes)
+        usual, n_rows = statistics.median(map(Fraction, sizes)), size.rows
         moves = ((usual - n_rows, self.spec["max_drop"]), (n_rows - usual, self.spec["max_spike"]))
         broken = any(by > usual * Fraction(str(share)) for by, share in moves if share is not None)
         note = f"The batch has {n_rows:,} rows, and the usual load {float(usual):,.15g}."
+        if size.series is not None:
+            which = f"The partition of {size.start[:10]}" if size.start else "A partition"
+            note = f"{which} has {n_rows:,} rows, and the usual one {float(usual):,.15g}."
         return Measurement(broken, note, float(n_rows / usual - 1) if usual else None)

@@ -1,0 +1,31 @@
+"""Letting one commit past named checks."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.model.result import CheckResult
+from dagster_lakechecks.model.validation import did_you_mean
+from dagster_lakechecks.rulebook.book import Rulebook
+from dagster_lakechecks.rulebook.editing import Declaration
+
+
+def require_known(
+    waive: Mapping[str, str], book: Rulebook, declarations: Iterable[Declaration]
+) -> None:
+    """A check that this load does not meet is no mistake: a run's waiver goes to all its loads."""
+    known = [entry.name for entry in book]
+    known += [rule.name_on(each.table) for each in declarations for rule in each.rules]
+    for name in waive:
+        if fold(name) not in map(fold, known):
+            hint = did_you_mean(name, known) or " list_checks() names them."
+            raise ConfigError(f"There is no check {name!r} to waive. Nothing was written.{hint}")
+
+
+def applied(waive: Mapping[str, str], result: CheckResult) -> CheckResult:
+    """A waived failure is a warning, so that what depends on the load goes on."""
+    reasons = {fold(name): reason for name, reason in waive.items()}
+    if result.ok or fold(result.name) not in reasons:
+        return result
+    return replace(result, severity="warn", action="flag", waiver=reasons[fold(result.name)])
