@@ -10,7 +10,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, Unpack, get_type_
 
 import duckdb
 
-from dagster_lakechecks.audit import history, onset, results, rule_history, verification
+from dagster_lakechecks.audit import history, onset, rejections, results, rule_history, verification
 from dagster_lakechecks.audit.findings import Verification
 from dagster_lakechecks.audit.history import HistoryEntry
 from dagster_lakechecks.audit.onset import Onset
@@ -25,11 +25,12 @@ from dagster_lakechecks.gate.selection import Selection, Slice
 from dagster_lakechecks.gate.steps import renaming, rule_changes, sealing
 from dagster_lakechecks.gate.steps.write import retry
 from dagster_lakechecks.gate.transaction import Transaction, open_transaction
-from dagster_lakechecks.maintenance import restoring, upkeep
+from dagster_lakechecks.maintenance import resending, restoring, upkeep
 from dagster_lakechecks.maintenance.upkeep import UpkeepReport
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableLike
-from dagster_lakechecks.model.options import CommitOptions, Override, WriteArguments
+from dagster_lakechecks.model.options import CommitOptions, Override, WriteArguments, as_rules
+from dagster_lakechecks.model.rejection import Rejection
 from dagster_lakechecks.model.result import Commit, Report
 from dagster_lakechecks.model.rule import Check, Rule
 from dagster_lakechecks.model.source import Partition
@@ -167,7 +168,38 @@ class Lake:
         """
         step = retry(name := self._gate.name(table), fix or {}, where, key)
         purpose = f"retry the quarantined rows of {name}"
-        return self._gate.run([step], purpose, CommitOptions(author, message, metadata or {}))
+        options = CommitOptions(author, message, metadata or {}, is_repeat=True)
+        return self._gate.run([step], purpose, options)
+
+    def rejections(self, table: TableLike | None = None) -> list[Rejection]:
+        """The rejected loads that `keep_rejected` holds, all or a table's, newest first."""
+        with self._database.translating_errors("list the rejections"):
+            return rejections.rejections(self._gate, self._selection(table).table)
+
+    def resend(
+        self,
+        id: str,
+        *,
+        fix: Mapping[str, str] | None = None,
+        waive: Mapping[str, str] | None = None,
+        checks: Sequence[Rule] | Rule = (),
+        author: str | None = None,
+        message: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        dry_run: bool = False,
+    ) -> Commit:
+        """Send a kept rejection through the gate again. It can land only once.
+
+        `fix` gives a SQL expression for each column to correct, and `checks` the load's rules in
+        Python, whose code is not kept. See docs/rejected.md.
+        """
+        gate = self._gate
+        given = CommitOptions(author, message, metadata or {}, dry_run=dry_run, waive=waive or {})
+        with gate.caller.watching(), self._database.translating_errors(f"resend {id}"):
+            options = gate.caller.commit_options(given)
+            commit = resending.resend(gate, id, fix or {}, as_rules(checks), options)
+        gate.caller.landed(commit)
+        return commit
 
     def add_checks(
         self,
@@ -431,10 +463,11 @@ class Lake:
         message: str | None = None,
         metadata: Mapping[str, str] | None = None,
     ) -> UpkeepReport:
-        """Compact, expire snapshots older than `keep`, and delete files unused for `grace`.
+        """Compact, expire snapshots and rejections older than `keep`, and delete unused files.
 
-        What is not given comes from the lake's stored options, and else is 30 days, 1 day and 0.2.
-        Wrong statistics are mended, and the stamps of expired snapshots stay in the history.
+        A file goes once it has been unused for `grace`. What is not given comes from the lake's
+        stored options, and else is 30 days, 1 day and 0.2. Wrong statistics are mended, and the
+        stamps of expired snapshots stay in the history.
         """
         options = CommitOptions(author, message, metadata or {}, is_housekeeping=True)
         return upkeep.upkeep(self._gate, options, keep, grace, max_deleted)

@@ -18,7 +18,9 @@ def call(session: Session, function: str, *arguments: object, **named: object) -
     )
 
 
-def delete_files(session: Session, paths: Collection[str], unschedule: Collection[int]) -> None:
+def delete_files(
+    session: Session, paths: Collection[str], unschedule: Collection[int], are_relative: bool = True
+) -> None:
     """DuckDB deletes an object only from DuckLake's schedule, so these go there, dated 1970."""
     if not (paths or unschedule):
         return
@@ -29,8 +31,8 @@ def delete_files(session: Session, paths: Collection[str], unschedule: Collectio
         [sorted(unschedule)],
     )
     session.execute(
-        f"INSERT INTO {schedule} SELECT ?, unnest(?::VARCHAR[]), true, to_timestamp(0)",
-        [_NO_FILE_ID, sorted(paths)],
+        f"INSERT INTO {schedule} SELECT ?, unnest(?::VARCHAR[]), ?, to_timestamp(0)",
+        [_NO_FILE_ID, sorted(paths), are_relative],
     )
     session.execute("COMMIT")
     session.execute(

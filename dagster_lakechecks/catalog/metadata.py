@@ -194,6 +194,11 @@ class Metadata:
         )
         return {TableName(schema, name): int(id_) for schema, name, id_ in rows}
 
+    def identity(self) -> str | None:
+        """What tells this lake from another: the UUID of the schema that it began with."""
+        rows = self.read("SELECT schema_uuid FROM {schema}ducklake_schema WHERE schema_id = 0")
+        return str(rows[0][0]) if rows else None
+
     def created_at(self, table_id: int) -> int:
         """The snapshot that made a table."""
         query = "SELECT min(begin_snapshot) AS made FROM {schema}ducklake_table WHERE table_id = "

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dagster_lakechecks.cli import output
-from dagster_lakechecks.cli.options import at_snapshot, lake_command, under_rules
+from dagster_lakechecks.cli.options import at_snapshot, kept_in, lake_command, under_rules
 from dagster_lakechecks.cli.output import FAIL, PASS, say, say_json, say_table
 from dagster_lakechecks.reporting.text import printable, shortened, what_changed
 
@@ -65,7 +65,31 @@ def _loud(word: str) -> str:
     return word.upper() if word in _STANDING_OUT else word
 
 
+@lake_command("rejections")
+@click.argument("table", required=False)
+@kept_in
+def rejections(lake: Lake, as_json: bool, table: str | None) -> int:
+    """List the kept rejections of the lake, or of TABLE, newest first."""
+    found = lake.rejections(table)
+    if as_json:
+        say_json(found)
+    elif not found:
+        say("No rejection is kept.")
+    else:
+        header = ("id", "time (UTC)", "state", "tables", "rows", "stopped by", "author", "run")
+        rows = (
+            (
+                *(r.id, r.time, r.state, ", ".join(map(str, r.tables)), f"{r.rows:,}"),
+                *(shortened("; ".join(r.stopped_by)), r.author, r.run_id),
+            )
+            for r in found
+        )
+        say_table(header, rows)
+    return PASS
+
+
 @lake_command("report")
+@kept_in
 @click.option("--out", required=True, metavar="FILE", help="The .html file to write.")
 def report(lake: Lake, as_json: bool, out: str) -> int:
     """Write one HTML page on the lake's checks, for a data owner."""

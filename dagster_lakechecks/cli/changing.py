@@ -110,14 +110,24 @@ def restore(
         with output.progress("Restoring"):
             commit = lake.restore(snapshot="last_passed" if snapshot is None else snapshot, **given)
     except ChecksFailed as rejection:
-        if as_json:
-            report = report_json(rejection.report)
-            say_json({"changed": False, "rejected": str(rejection), "report": report})
-        else:
-            output.say_report(rejection.report)
-            say("\nThe restore was rejected, and the lake is unchanged. --flag would commit it.")
-        return FAIL
+        return _say_rejection(rejection, as_json, "restore", "--flag would commit it.")
     return _say_commit(commit, as_json)
+
+
+@lake_command("resend", writes=True)
+@click.argument("id")
+@options.kept_in
+@options.mending
+@click.option("--dry-run", is_flag=True, help="Run the checks, and commit nothing.")
+@signed
+def resend(lake: Lake, as_json: bool, **given: Any) -> int:
+    """Send the kept rejection ID through the gate again."""
+    try:
+        with output.progress("Resending"):
+            commit = lake.resend(**given)
+    except ChecksFailed as rejection:
+        return _say_rejection(rejection, as_json, "load", "It is still kept.")
+    return _say_commit(commit, as_json, "{write.rows:,} rows landed in {write.table}.")
 
 
 @lake_command("upkeep", writes=True)
@@ -131,22 +141,36 @@ def restore(
     type=options.duration,
     help="Delete files unused for so long.  [default: the lake's delete_older_than, else 1d]",
 )
+@options.kept_in
 @signed
 def upkeep(lake: Lake, as_json: bool, **given: Any) -> int:
-    """Compact files, expire old snapshots and delete unused files."""
+    """Compact files, expire old snapshots and rejections, and delete unused files."""
     with output.progress("Doing the upkeep"):
         report = lake.upkeep(**given)
     (say_json if as_json else say)(report)
     return PASS
 
 
-def _say_commit(commit: Commit, as_json: bool) -> int:
+def _say_rejection(rejection: ChecksFailed, as_json: bool, what: str, advice: str) -> int:
+    if as_json:
+        report = report_json(rejection.report)
+        say_json({"changed": False, "rejected": str(rejection), "report": report})
+    else:
+        output.say_report(rejection.report)
+        causes = "".join(f"{refusal}\n" for refusal in rejection.refusals)
+        say(f"\n{causes}The {what} was rejected, and the lake is unchanged. {advice}")
+    return FAIL
+
+
+def _say_commit(
+    commit: Commit, as_json: bool, of_write: str = "{write.table} has {write.rows:,} rows."
+) -> int:
     if as_json:
         say_json({**to_json(commit), "report": report_json(commit.report)})
     else:
         output.say_report(commit.report)
         made = "Committed as" if commit.changed else "Nothing was committed. The lake is still at"
-        rows = "".join(f" {write.table} has {write.rows:,} rows." for write in commit.writes)
+        rows = "".join(f" {of_write.format(write=write)}" for write in commit.writes)
         say(
             "\n" * bool(commit.report)
             + f"{made} snapshot {commit.snapshot_id}.{rows * commit.changed}"

@@ -69,7 +69,7 @@ def _open(given: dict[str, Any], writes: bool) -> Gate:
     """Takes the lake's options out of `given`."""
     from dagster_lakechecks.gate.gate import Gate, LakeOptions
 
-    names = ("path", "catalog", "data_path", "schema", "sample", "digest")
+    names = ("path", "catalog", "data_path", "schema", "sample", "digest", "keep_rejected")
     options = {name: given.pop(name) for name in names if name in given}
     source = click.get_current_context().get_parameter_source
     typed = [n for n in ("path", "catalog") if source(n) is click.core.ParameterSource.COMMANDLINE]
@@ -81,8 +81,9 @@ def _open(given: dict[str, Any], writes: bool) -> Gate:
             "LAKECHECKS_CATALOG."
         )
     metadata_schema = given.pop("metadata_schema")
-    if options["path"] is None:
+    if options["path"] is None or "://" in (options.get("keep_rejected") or ""):
         options["s3"] = _s3()
+    if options["path"] is None:
         options["attach_options"] = {"METADATA_SCHEMA": metadata_schema} if metadata_schema else {}
     elif source("data_path") is click.core.ParameterSource.ENVIRONMENT:
         options["data_path"] = None
@@ -128,6 +129,15 @@ under_rules = click.option(
     default="then",
     show_default=True,
     help="Whose rules judge an earlier snapshot.",
+)
+kept_in = _setting("--keep-rejected", "Where rejected loads are kept.", metavar="FOLDER|URL")
+mending = _together(
+    click.option(
+        "--fix", multiple=True, metavar="COLUMN=SQL", callback=_pairs, help="Correct a column."
+    ),
+    click.option(
+        "--waive", multiple=True, metavar="CHECK=REASON", callback=_pairs, help="Let a check fail."
+    ),
 )
 signed = _together(
     _setting("--author", "The commit's author."),

@@ -173,7 +173,8 @@ class Gate:
             if options.waive:
                 declared = [*_declared_by(writes), *self.deployed()]
                 waivers.require_known(options.waive, self.book(), declared)
-                writes = [replace(w, options=replace(w.options, fail_fast=False)) for w in writes]
+        if options.waive or self.options.keep_rejected is not None:  # the whole batch is needed
+            writes = [replace(w, options=replace(w.options, fail_fast=False)) for w in writes]
         if any(write.is_query for write in writes):
             statistics.mend_for_sql(self.database)
         with ExitStack() as batches:
@@ -203,6 +204,7 @@ class Gate:
 
         def commit() -> Commit:
             with open_passage(self, options, purpose, plan_claim()) as passage:
+                passage.planned = steps
                 for step in steps:
                     passage.run(step, purpose)
                 return passage.finish()

@@ -21,8 +21,16 @@ from dagster_lakechecks.checking.evaluation import Aborted, Evaluator, Setbacks
 from dagster_lakechecks.checking.incremental.totals import Totals
 from dagster_lakechecks.gate import decision, waivers
 from dagster_lakechecks.gate.effects import Step, Summary
+from dagster_lakechecks.gate.rejected import keeping
 from dagster_lakechecks.gate.steps import rule_changes, sealing, statement, tracking
-from dagster_lakechecks.model.errors import CommitConflict, ConfigError, QueryFailed
+from dagster_lakechecks.gate.steps.write import Write
+from dagster_lakechecks.model.errors import (
+    ChecksFailed,
+    CommitConflict,
+    ConfigError,
+    InvalidData,
+    QueryFailed,
+)
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions, GateOptions
 from dagster_lakechecks.model.result import Commit, Report, TableWrite
@@ -55,12 +63,18 @@ class Passage:
         self._lock, self._claim, self._sessions = lock, claim, stack
         self._steps: list[Step] = []
         self._broken = False
+        self.planned: Sequence[Step] | None = None
+        """All of its steps, where they are known beforehand."""
         self._begin()
 
     def run(self, step: Step, doing: str) -> None:
         with self._unbroken(doing):
             try:
                 self._apply(step)
+            except InvalidData as error:
+                if isinstance(step, Write):
+                    self._keep(error, self.planned or [*self._steps, step], bool(self.planned))
+                raise
             except duckdb.Error as error:
                 if not self._database.works_round(error):
                     raise
@@ -88,6 +102,9 @@ class Passage:
                 evaluator = Evaluator(session, summary.book, summary.load, options, setbacks)
                 try:
                     report = decision.decide(session, summary, options, evaluator, started)
+                except ChecksFailed as error:
+                    self._keep(error, self._steps, True)
+                    raise
                 except Aborted as abort:
                     try:
                         self._replay()
@@ -96,11 +113,17 @@ class Passage:
                 else:
                     return self._commit(report, evaluator.totals)
 
+    def _keep(
+        self, error: ChecksFailed | InvalidData, steps: Sequence[Step], is_complete: bool
+    ) -> None:
+        options, book = self._gate.options, self._first_book
+        keeping.keep(error, self._session, options, book, self.summary, steps, is_complete)
+
     def _begin(self) -> None:
         self._session = session = self._sessions.enter_context(self._new_session())
         self._sessions.callback(session.rollback)
         base, started = session.begin(), time.perf_counter()
-        book = self._gate.shelf.book(session, base)
+        self._first_book = book = self._gate.shelf.book(session, base)
         seconds = time.perf_counter() - started
         self.summary = Summary(
             self._options, base, book, book.table_ids, seconds, self._gate.sql_options

@@ -53,6 +53,7 @@ def restore(
     options = replace(
         options,
         message=options.message or f"Restore the table to snapshot {snapshot_id}",
+        is_repeat=True,
         metadata={**options.metadata, "restored_from": str(snapshot_id)},
     )
     return gate.load([write], options)

@@ -16,6 +16,7 @@ from dagster_lakechecks.catalog.locks import Claim
 from dagster_lakechecks.catalog.metadata import StoredOption
 from dagster_lakechecks.gate.effects import Compacted, Effect, Step, Summary
 from dagster_lakechecks.gate.gate import Gate
+from dagster_lakechecks.gate.rejected.folder import Folder
 from dagster_lakechecks.maintenance import caches, deleting, zeros
 from dagster_lakechecks.model.errors import ConfigError, LakeUnavailable
 from dagster_lakechecks.model.names import TableName
@@ -45,6 +46,7 @@ class UpkeepReport:
     """Columns whose statistics could have hidden rows from a reader."""
     cache_files_deleted: int = 0
     """Parts of the key index, and saved totals, that no load needs any more."""
+    rejections_expired: int = 0
 
     def __str__(self) -> str:
         summary = (
@@ -56,6 +58,8 @@ class UpkeepReport:
             summary += f" Columns with mended statistics: {self.columns_mended:,}."
         if self.cache_files_deleted:
             summary += f" Cache files deleted: {self.cache_files_deleted:,}."
+        if self.rejections_expired:
+            summary += f" Rejections expired: {self.rejections_expired:,}."
         return "\n".join([summary, *self.notes])
 
 
@@ -85,9 +89,9 @@ def upkeep(
         n_compacted, notes = _compact(database, commit, max_deleted)
         n_expired = _expire(database, commit, _ago(keep))
         gone = deleting.delete_files(database, _ago(grace), _ago(max(grace, YOUNGEST_ORPHAN)))
-        n_cleared = caches.tidy(gate)
+        n_cleared = caches.tidy(gate), _expire_rejections(gate, _ago(keep))
     n_deleted, notes = (len(gone.old), len(gone.orphans)), [*notes, *gone.notes]
-    return UpkeepReport(n_compacted, n_expired, *n_deleted, tuple(notes), n_mended, n_cleared)
+    return UpkeepReport(n_compacted, n_expired, *n_deleted, tuple(notes), n_mended, *n_cleared)
 
 
 def require_valid(keep: object, grace: object, max_deleted: object) -> None:
@@ -177,6 +181,14 @@ def _compact(
     )
     n_merged = sum(run("merge_adjacent_files", table) for table, _ in allowed(2, "data"))
     return n_rewritten + n_merged, list(notes)
+
+
+def _expire_rejections(gate: Gate, before: datetime) -> int:
+    if gate.options.keep_rejected is None:
+        return 0
+    # A rejection is kept under the lock, and has no record until it is whole.
+    with gate.database.new_lock().hold("expire rejections"), gate.database.session() as session:
+        return Folder(session, gate.options.keep_rejected).expire(before)
 
 
 def _expire(database: Database, commit: _Commit, before: datetime) -> int:

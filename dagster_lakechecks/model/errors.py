@@ -24,6 +24,9 @@ class InvalidRule(LakeChecksError, ValueError):
 class InvalidData(LakeChecksError):
     """A batch can't be written without losing or changing a value. Nothing was written."""
 
+    rejection_id: str | None = None
+    """Under which `keep_rejected` holds the batch."""
+
 
 class QueryFailed(LakeChecksError):
     """DuckDB could not run a statement. Nothing was written."""
@@ -52,6 +55,9 @@ class CommitUnknown(LakeChecksError):
 class ChecksFailed(LakeChecksError):
     """The gate rejected a load. Nothing was written; `report` holds every result."""
 
+    rejection_id: str | None = None
+    """Under which `keep_rejected` holds the batch."""
+
     def __init__(
         self,
         message: str,
@@ -66,5 +72,6 @@ class ChecksFailed(LakeChecksError):
         self.tables = tuple(tables)
         """Those that the load would have written."""
 
-    def __reduce__(self) -> tuple[type[ChecksFailed], tuple[object, ...]]:
-        return type(self), (str(self), self.report, self.refusals, self.tables)
+    def __reduce__(self) -> tuple[type[ChecksFailed], tuple[object, ...], object]:
+        arguments = str(self), self.report, self.refusals, self.tables
+        return type(self), arguments, {"rejection_id": self.rejection_id}

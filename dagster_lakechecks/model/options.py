@@ -132,6 +132,8 @@ class CommitOptions:
     """The tables to seal, if they exist when it commits, and those to unseal."""
     waive: Mapping[str, str] = field(default_factory=dict)
     """The checks that may fail, each with its reason."""
+    is_repeat: bool = False
+    """Its rows are held elsewhere, so `keep_rejected` needs no copy."""
 
     def __post_init__(self) -> None:
         for name, reason in self.waive.items():

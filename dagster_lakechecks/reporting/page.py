@@ -10,6 +10,7 @@ from typing import Any, get_args
 import jinja2
 
 from dagster_lakechecks.audit.history import describe_commit, outcome_of
+from dagster_lakechecks.audit.rejections import rejections
 from dagster_lakechecks.audit.standing import Standing, State, standings
 from dagster_lakechecks.audit.timeline import Timeline
 from dagster_lakechecks.checking.change import batch_size
@@ -23,7 +24,7 @@ from dagster_lakechecks.reporting.text import printable, what_changed
 from dagster_lakechecks.rulebook.book import with_severities
 from dagster_lakechecks.rules.kinds._kind import EvaluatedKind, FigureKind
 
-MOST_UNGATED = 100
+MOST_LISTED = 100
 
 
 def save_report(gate: Gate, out: str | os.PathLike[str]) -> None:
@@ -71,7 +72,15 @@ def _contents(gate: Gate) -> dict[str, Any]:
         "loads": {table: plot("Rows in each load", points) for table, points in loads.items()},
         "quarantined": list(examples.quarantined(gate, book)),
         "examples": examples.failing(gate, (check.entry for check in failing), started),
-        "ungated": [describe_commit(timeline, commit) for commit in ungated[::-1][:MOST_UNGATED]],
+        "ungated": [describe_commit(timeline, commit) for commit in ungated[::-1][:MOST_LISTED]],
+        "rejections": None if gate.options.keep_rejected is None else rejections(gate, None),
+        "waivers": [
+            (commit, result)
+            for commit in reversed(timeline.commits.values())
+            for result in (commit.stamp.report if commit.stamp else ())
+            if result.waiver
+        ],
+        "most": MOST_LISTED,
         "n_ungated": len(ungated),
         "n_lost": timeline.latest - sum(id_ > 0 for id_ in timeline.commits),
     }

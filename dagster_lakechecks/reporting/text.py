@@ -55,7 +55,8 @@ def paragraphs(report: Report) -> Iterator[str]:
             status=1,
         )
     for result in report.failures:
-        yield "\n" + printable(": ".join(filter(None, (result.name, result.note))))
+        waived = result.waiver and f"waived ({result.waiver})"
+        yield "\n" + printable(": ".join(filter(None, (result.name, result.note, waived))))
         if result.sample:
             yield table(
                 list(result.sample[0]), map(with_nulls, (r.values() for r in result.sample))

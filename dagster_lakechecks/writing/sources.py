@@ -24,7 +24,7 @@ _CHUNK_BYTES = 32 * 2**20
 _ROWS_PER_BATCH = 122_880
 
 # Arrow's form of these drops digits, offsets or the type itself.
-_CARRIED_AS_TEXT = dict.fromkeys(
+CARRIED_AS_TEXT = dict.fromkeys(
     ("hugeint", "uhugeint", "bignum", "bit", "interval", "time with time zone", "time_ns"),
     "VARCHAR",
 )
@@ -130,8 +130,8 @@ def _from_relation(
     database: Database, relation: duckdb.DuckDBPyRelation, types: Sequence[Type], table: TableName
 ) -> Iterator[pa.Table]:
     carried = ", ".join(
-        f"CAST({name} AS {type_.with_leaves(_CARRIED_AS_TEXT)}) AS {name}"
-        if any(part.kind in _CARRIED_AS_TEXT for part in type_.walk())
+        f"CAST({name} AS {type_.with_leaves(CARRIED_AS_TEXT)}) AS {name}"
+        if any(part.kind in CARRIED_AS_TEXT for part in type_.walk())
         else name
         for name, type_ in zip(map(identifier, relation.columns), types, strict=True)
     )

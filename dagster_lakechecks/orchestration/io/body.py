@@ -124,6 +124,7 @@ class _Body(Caller):
         shown = failure(self.gate, self.step, list(self.outputs.values()), error.report, error)
         told = _Rejected(str(shown.description), error.report, error.refusals, error.tables)
         told.metadata, told.allow_retries = shown.metadata, False
+        told.rejection_id = error.rejection_id
         return told
 
     def _warn_of_other_name(self, commit: Commit) -> None:

@@ -52,6 +52,9 @@ def failure(
         )
         return dg.Failure(description, {"outcome": "dry run"}, allow_retries=False)
     summary = of_rejection(outputs, rejection)
+    summary += (
+        f"\nKept as the rejection {rejection.rejection_id}." if rejection.rejection_id else ""
+    )
     dagster_internals.log_metadata(step, "A load was rejected.", {ALERT_KEY: summary})
     stopping = [result for result in report.failures if result.rejects]
     older = [result for result in stopping if result.n_new == 0]
@@ -61,6 +64,7 @@ def failure(
         SUMMARY_KEY: summary,
         **evidence((_offering(result, live.get(result.name)) for result in stopping), occasion),
         "outcome": "rejected",
+        **({"rejection_id": rejection.rejection_id} if rejection.rejection_id else {}),
     }
     also = f"\nIt would have broken a check of another table: {causes}." if causes else ""
     if stopping and gate.options.allow_waivers:

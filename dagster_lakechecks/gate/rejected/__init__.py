@@ -1,0 +1,1 @@
+"""Rejected loads, kept outside the lake's snapshots."""
