@@ -10,7 +10,7 @@ from dagster_lakechecks.catalog.database import Session, use_schema
 from dagster_lakechecks.checking.samples import take_sample
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.steps import quarantine
-from dagster_lakechecks.gate.steps.quarantine import RULES, RUN, TABLE, TIME
+from dagster_lakechecks.gate.steps.quarantine import GIVEN_COLUMNS, RULES, TIME
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.result import Cell
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
@@ -62,8 +62,10 @@ def quarantined(gate: Gate, book: Rulebook) -> Iterator[Quarantined]:
             n_rows, counts = session.execute(
                 f"SELECT count(*) FILTER (place = 1), histogram(rule) FROM (SELECT unnest({RULES}) "
                 f"AS rule, generate_subscripts({RULES}, 1) AS place "
-                f"FROM ({quarantine.rows_of(table)}))"
+                f"FROM ({quarantine.waiting(session, table)}))"
             )[0]
+            if not n_rows:
+                continue
             entries = {name: _own_rule(book, table, name) for name in counts or ()}
             private = [name for name, e in entries.items() if not (e and _n_shown(gate, e))]
             by_rule = []
@@ -110,8 +112,8 @@ def _set_aside(
     """The latest, but none that also broke a rule whose rows may not be shown."""
     listing = entry.kind.listing if isinstance(entry.kind, RowKind) else "*"
     select = (
-        f"SELECT {listing} FROM (SELECT * EXCLUDE ({RULES}, {RUN}, {TIME}, {TABLE}) "
-        f"FROM ({quarantine.rows_of(table, name)}) "
+        f"SELECT {listing} FROM (SELECT {GIVEN_COLUMNS} "
+        f"FROM ({quarantine.waiting(session, table, name)}) "
         f"WHERE NOT list_has_any({RULES}, [{', '.join(map(literal, private))}]::VARCHAR[]) "
         f"ORDER BY {TIME} DESC)"
     )

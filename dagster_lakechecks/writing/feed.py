@@ -25,6 +25,8 @@ class Feed:
     """At most one row for each key, with the batch's columns in the table's types."""
 
     latest: str
+    outdated: str | None = None
+    """The batch's rows that have given way to newer ones, of the batch or of the table."""
 
     @property
     def writes(self) -> str:
@@ -62,12 +64,14 @@ def reduced(
 ) -> Feed:
     """Copy the latest row of each key."""
     session, rows = load.session, _marked(load, plan)
-    if sequence:
-        _require_an_order(load, key, sequence, rows)
-        order = ", ".join(f"{identifier(column.name)} DESC" for column in sequence)
-        window = f"PARTITION BY {identifiers(column.name for column in key)} ORDER BY {order}"
-        rows = session.keep(f"FROM {rows} QUALIFY row_number() OVER ({window}) = 1", "latest")[0]
-    return Feed(rows)
+    if not sequence:
+        return Feed(rows)
+    _require_an_order(load, key, sequence, rows)
+    order = ", ".join(f"{identifier(column.name)} DESC" for column in sequence)
+    window = f"PARTITION BY {identifiers(column.name for column in key)} ORDER BY {order}"
+    latest, _ = session.keep(f"FROM {rows} QUALIFY row_number() OVER ({window}) = 1", "latest")
+    others = f"{rows} AS given ANTI JOIN {latest} AS held ON {merging.same_key((*key, *sequence))}"
+    return Feed(latest, f"(SELECT * EXCLUDE ({_IS_DELETE}) FROM {others})")
 
 
 def drop_outdated(

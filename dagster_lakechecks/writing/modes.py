@@ -43,6 +43,8 @@ class Prepared:
     sequence: tuple[Column, ...] = ()
     deletes: str | None = None
     """For a FROM clause: the rows of a change feed that remove their keys."""
+    outdated: str | None = None
+    """Likewise, those that have given way to newer ones. They have only the batch's columns."""
 
     def merged_keys(self) -> str:
         """For a FROM clause: the key and the sequence of each row that is written or deleted."""
@@ -135,6 +137,7 @@ def prepare(
         files=files,
         sequence=sequence,
         deletes=changes.deletes if changes else None,
+        outdated=changes.outdated if changes else None,
     )
 
 

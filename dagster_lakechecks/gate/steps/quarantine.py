@@ -27,7 +27,11 @@ from dagster_lakechecks.writing.conversion import changed
 from dagster_lakechecks.writing.sqltypes import FLOATS, Type
 
 RULES, RUN, TIME, TABLE = (f"_lakechecks_{n}" for n in ("rules", "run_id", "time", "table"))
-_OWN_COLUMNS = (RULES, RUN, TIME, TABLE)
+SUPERSEDED = "_lakechecks_superseded"
+"""When a later load overtook the row, and NULL while it waits. An older table may lack it."""
+_OWN_COLUMNS = (RULES, RUN, TIME, TABLE, SUPERSEDED)
+GIVEN_COLUMNS = f"COLUMNS(lambda name: name NOT IN ({', '.join(map(literal, _OWN_COLUMNS))}))"
+"""For a SELECT from a quarantine table: the columns that the rows came with."""
 
 _RETURNED = "_lakechecks_returned"
 _MAX_GENERATIONS = 100
@@ -69,6 +73,18 @@ def rows_of(table: TableName, check: str | None = None, run_id: str | None = Non
     )
 
 
+def waiting(session: Session, table: TableName, check: str | None = None) -> str:
+    """The same, without the rows that are superseded."""
+    return rows_of(table, check) + _unless_marked(
+        describe(session, session.table(table_for(table)))
+    )
+
+
+def is_waiting(table: TableName, columns: Sequence[Column]) -> str:
+    """The condition for those rows, in a quarantine table with these columns."""
+    return f"{TABLE} = {literal(_owner_text(table))}{_unless_marked(columns)}"
+
+
 def owners(session: Session, namespace: Namespace) -> list[TableName]:
     """The tables that have rows in quarantine, whether they still exist or not."""
     found = []
@@ -105,8 +121,15 @@ def set_aside(
     namespace = so_far.book.with_table(prepared.table).namespace
     found = _split(session, namespace, prepared, entries, measured) if entries else None
     if found:
-        _store(session, namespace, prepared.table, found.bad, so_far.options.run_id)
+        _store(session, namespace, prepared.table, found.bad.relation, so_far.options.run_id)
     return found
+
+
+def keep_on_record(session: Session, so_far: Summary, table: TableName, rows: str) -> None:
+    """Put back, as superseded, the rows of a retry that newer ones have outdated."""
+    if session.execute(f"FROM {rows} LIMIT 1"):
+        rows = f"(SELECT *, []::VARCHAR[] AS {RULES} FROM {rows})"
+        _store(session, so_far.book.namespace, table, rows, so_far.options.run_id, "now()")
 
 
 def _split(
@@ -151,21 +174,27 @@ def _split(
 
 
 def _store(
-    session: Session, namespace: Namespace, table: TableName, bad: Rows, run_id: str | None
+    session: Session,
+    namespace: Namespace,
+    table: TableName,
+    bad: str,
+    run_id: str | None,
+    superseded: str = "NULL",
 ) -> None:
     target = table_for(table)
     existing = describe(session, session.table(target)) if target in namespace.tables else None
     held = {fold(column.name): column for column in existing or ()}
     values = ", ".join(
         f"CAST({name} AS VARCHAR) AS {name}"
-        if _clash(session, held.get(fold(column.name)), session.table(target), column, bad.relation)
+        if _clash(session, held.get(fold(column.name)), session.table(target), column, bad)
         else name
-        for column in describe(session, bad.relation)
+        for column in describe(session, bad)
         for name in [identifier(column.name)]
     )
     query = Query(
         f"SELECT {values}, CAST(? AS VARCHAR) AS {RUN}, now() AS {TIME}, "
-        f"CAST(? AS VARCHAR) AS {TABLE} FROM {bad.relation}",
+        f"CAST(? AS VARCHAR) AS {TABLE}, CAST({superseded} AS TIMESTAMPTZ) AS {SUPERSEDED} "
+        f"FROM {bad}",
         [run_id, _owner_text(table)],
     )
     with writing.stage_query(session, query, target) as batch:
@@ -180,20 +209,23 @@ def take_back(
     fix: Mapping[str, str],
     where: str | None,
 ) -> Query:
-    """Remove rows from quarantine, and give them as a source with the fixes applied."""
+    """Remove waiting rows from quarantine, and give them as a source with the fixes applied."""
     if table_for(table) not in namespace.tables:
         raise ConfigError(f"No row of {table} has been quarantined.")
     _require_expressions(namespace, fix, where)
     source = session.table(table_for(table))
-    chosen = f"{TABLE} = {session.bind('?', [_owner_text(table)])} AND ({where or 'true'}\n)"
+    columns = describe(session, source)
+    waits = is_waiting(table, columns)
+    chosen = f"{waits} AND ({where or 'true'}\n)"
+    own = (column.name for column in columns if column.name in _OWN_COLUMNS)
     fixes = ", ".join(f"({sql}\n) AS {identifier(column)}" for column, sql in fix.items())
-    fixed = f"* EXCLUDE ({', '.join(_OWN_COLUMNS)}){f' REPLACE ({fixes})' if fix else ''}"
+    fixed = f"* EXCLUDE ({identifiers(own)}){f' REPLACE ({fixes})' if fix else ''}"
     row_id = unique_name("row")
-    has_row_ids = all(fold(column.name) != "rowid" for column in describe(session, source))
+    has_row_ids = all(fold(column.name) != "rowid" for column in columns)
     with session.users_names():
         select = f"SELECT {fixed}, rowid AS {row_id} FROM {source} WHERE {chosen}"
         rows, n_rows = session.keep(select, "taken")
-        taken = f"rowid IN (SELECT {row_id} FROM {rows})" if has_row_ids else chosen
+        taken = f"{waits} AND rowid IN (SELECT {row_id} FROM {rows})" if has_row_ids else chosen
         if session.value(f"DELETE FROM {source} WHERE {taken}") != n_rows:
             raise InvalidData(f"where={where!r} picks other rows each time. Use a stable filter.")
     left_out = [row_id, *_lost_columns(session, table, rows, row_id)]
@@ -236,6 +268,10 @@ def _lost_columns(session: Session, table: TableName, rows: str, row_id: str) ->
                 f"the column again, or let them go with fix={{{name!r}: 'NULL'}}."
             )
     return lost
+
+
+def _unless_marked(columns: Sequence[Column]) -> str:
+    return f" AND {SUPERSEDED} IS NULL" if any(c.name == SUPERSEDED for c in columns) else ""
 
 
 def _owner_text(table: TableName) -> str:

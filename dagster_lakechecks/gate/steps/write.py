@@ -19,7 +19,7 @@ from dagster_lakechecks.catalog.tables import describe
 from dagster_lakechecks.checking import functions
 from dagster_lakechecks.checking.change import Measured
 from dagster_lakechecks.gate.effects import Step, Summary, Written
-from dagster_lakechecks.gate.steps import load_ids, quarantine, tracking
+from dagster_lakechecks.gate.steps import load_ids, quarantine, superseding, tracking
 from dagster_lakechecks.gate.steps.fail_fast import FailFast
 from dagster_lakechecks.model.errors import CommitConflict, ConfigError
 from dagster_lakechecks.model.names import (
@@ -100,16 +100,24 @@ class Write:
         return bool(so_far.changes if tables is None else so_far.changes.keys() & tables)
 
 
-def retry(table: TableName, fix: Mapping[str, str], where: str | None, key: object) -> Step:
+def retry(
+    table: TableName,
+    fix: Mapping[str, str],
+    where: str | None,
+    key: object,
+    sequence_by: object = (),
+) -> Step:
     """Take rows out of quarantine, and write them."""
-    mode = "merge" if key else "append"
-    options = WriteOptions.parse({"mode": mode, "key": key, "max_quarantine": 1.0, "scope": "load"})
+    if sequence_by and not key:
+        raise ConfigError("sequence_by orders the rows of a key. Give key=[…] too.")
+    given = {"mode": "merge" if key else "append", "key": key, "sequence_by": sequence_by}
+    options = WriteOptions.parse({**given, "max_quarantine": 1.0, "scope": "load"})
 
     def step(session: Session, so_far: Summary) -> Iterator[Written]:
         query = quarantine.take_back(session, so_far.book.namespace, table, fix, where)
         yield Written.aside(quarantine.table_for(table))
         batch = writing.stage_query(session, query, table)
-        for done in _write(session, so_far, table, batch, options, {}):
+        for done in _write(session, so_far, table, batch, options, {}, is_retry=True):
             yield replace(done, write=done.write and replace(done.write, mode="retry"))
 
     return step
@@ -122,6 +130,7 @@ def _write(
     batch: writing.Batch,
     options: WriteOptions,
     measured: Measured,
+    is_retry: bool = False,
 ) -> Iterator[Written]:
     write = TableWrite(table, options.mode, 0, load_id=options.load_id)
     if table in so_far.book.namespace.views:
@@ -134,6 +143,10 @@ def _write(
     index = KeyIndex(session, so_far.base, so_far.steady_ids)
     prepared = writing.prepare(session, table, existing, batch, options, index)
     n_left_out = batch.n_rows - prepared.n_rows
+    if not is_retry:
+        yield from superseding.by_write(session, so_far, prepared)
+    elif prepared.outdated:
+        quarantine.keep_on_record(session, so_far, table, prepared.outdated)
     started = time.perf_counter()
     book = so_far.book.with_table(table)
     declared = declare(book, so_far.declarations + Declaration.of(table, options))
@@ -141,6 +154,8 @@ def _write(
     quarantining = quarantine.rules_for(so_far, table, options, entries)
     if split := quarantine.set_aside(session, so_far, prepared, quarantining, measured):
         yield Written.aside(quarantine.table_for(table))
+        if prepared.sequence and not is_retry and superseding.may_have_rows(so_far, table):
+            yield from superseding.by_waiting_rows(session, prepared)
         prepared = writing.narrow(session, prepared, split.good.relation, split.good.count)
     started, by_load = time.perf_counter(), options.effective_scope == "load"
     if entries and table not in so_far.changes:

@@ -1,4 +1,4 @@
-"""The check that stays yellow while a table holds failing rows, or has rows in quarantine.
+"""The check that stays yellow while a table holds failing rows, or rows wait in its quarantine.
 
 A load in the `load` scope passes its blocking checks whatever older rows do, and Dagster's
 automation needs that pass. This check is where those rows stay in sight.
@@ -42,12 +42,12 @@ def backlog(
     gate: Gate | None, table: AssetTable, spec: dg.AssetCheckSpec, target: Target | None = None
 ) -> Evaluation:
     """Of the lake as it stands. With no gate there is no lake yet."""
-    failures, n_quarantined, snapshot = [], 0, None
+    failures, n_quarantined, waiting, snapshot = [], 0, "", None
     if gate is not None and gate.has_table(table.name):
         with gate.database.translating_errors(f"count the bad rows of {table.name}"):
             snapshot = gate.database.metadata.latest()
             failures = _failures(gate, table, plain(spec.metadata, BACKLOG_KEY), snapshot)
-            n_quarantined = _quarantined(gate, table)
+            n_quarantined, waiting = _quarantined(gate, table)
 
     sentences, queries = [], {}
     for result in failures:
@@ -60,7 +60,7 @@ def backlog(
     if n_quarantined:
         aside = code(quarantine.table_for(table.name))
         sentences += [f"{aside} holds {counted(n_quarantined, 'row')}.", how_to_retry(table.name)]
-        queries["quarantined: query"] = quarantine.rows_of(table.name)
+        queries["quarantined: query"] = waiting
     sample = failures[0].sample if failures else ()
     metadata = {
         "sample": sample_table(sample) if sample else None,
@@ -96,8 +96,11 @@ def _failures(
     return list(table.run_checks(gate, names, None, unless_clean_at=snapshot).failures)
 
 
-def _quarantined(gate: Gate, table: AssetTable) -> int:
+def _quarantined(gate: Gate, table: AssetTable) -> tuple[int, str]:
+    """The number of rows that wait, and a query for them."""
     if not gate.has_table(quarantine.table_for(table.name)):
-        return 0
-    with gate.database.user_connection() as connection:
-        return len(connection.sql(quarantine.rows_of(table.name)))
+        return 0, ""
+    with gate.database.session() as session:
+        session.begin()
+        query = quarantine.waiting(session, table.name)
+        return session.value(f"SELECT count(*) FROM ({query})"), query

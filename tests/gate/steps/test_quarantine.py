@@ -156,6 +156,8 @@ def test_quarantine_follows_the_tables_schema(lake):
         ("y", 0.5, None, day, 8),
     ]
 
+    with lake.transaction() as tx:
+        tx.sql("UPDATE _quarantine.main__t SET _lakechecks_superseded = NULL")
     with pytest.raises(InvalidData, match="values in 'old', which t no longer has"):
         lake.retry_quarantined("t", fix={"n": "1"})
     fix = {"n": "1", "old": "NULL", "id": "id::INTEGER"}
