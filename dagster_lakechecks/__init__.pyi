@@ -23,6 +23,7 @@ from .model.rule import Rule as Rule
 from .model.source import Query as Query
 from .model.source import Window as Window
 from .orchestration.checks.factory import build_lake_checks as build_lake_checks
+from .orchestration.checks.factory import list_left_behind as list_left_behind
 from .orchestration.component.lake_component import LakeComponent as LakeComponent
 from .orchestration.io.manager import LakeIOManager as LakeIOManager
 from .orchestration.jobs import build_checks_job as build_checks_job

@@ -229,6 +229,12 @@ class Metadata:
             for id_, schema, name, begin, end in rows
         ]
 
+    def names_ever(self, table: TableName) -> set[TableName]:
+        """A table's name, and those that it had before."""
+        namings = self.namings()
+        ids = {each.table_id for each in namings if each.name == table and each.end is None}
+        return {table, *(each.name for each in namings if each.table_id in ids)}
+
     def definitions(self) -> list[Definition]:
         """Each version of a view or a macro that some snapshot still has."""
         rows = self.read(

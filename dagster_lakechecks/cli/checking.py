@@ -29,6 +29,7 @@ _PLAIN_TYPES = ("int", "integer", "boolean", "double")
 @lake_command("list")
 @click.argument("table", required=False)
 @at_snapshot
+@click.option("--left-behind", is_flag=True, help="Only those that read a table that is gone.")
 def list_checks(lake: Lake, as_json: bool, **which: Any) -> int:
     """List the checks of the lake, or of TABLE."""
     checks = lake.list_checks(**which)

@@ -20,8 +20,10 @@ from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import require_known
 from dagster_lakechecks.orchestration import functions, partitions
+from dagster_lakechecks.rulebook import renaming
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, declare
+from dagster_lakechecks.sql.renaming import Rename
 
 TABLE_KEY = "lakechecks/table"
 COMMIT_OPTIONS = ("author", "message", "metadata", "dry_run", "waive")
@@ -29,6 +31,7 @@ WRITE_OPTIONS = tuple(f.name for f in fields(WriteOptions) if f.name not in ("pa
 _PLACE_OPTIONS = (
     *("table", "schema", "partition_expr"),
     *("partitioned_checks", "backlog_check", "sealed"),
+    *("renamed_from", "renamed_columns"),
 )
 _PADDING_KEY, _SHORTEST_FOLDED = "~padding", 1000
 
@@ -42,6 +45,8 @@ def lake_table(
     partitioned_checks: bool = False,
     backlog_check: bool = False,
     sealed: bool = False,
+    renamed_from: str | None = None,
+    renamed_columns: Mapping[str, str] | None = None,
     author: str | None = None,
     message: str | None = None,
     metadata: Mapping[str, str] | None = None,
@@ -67,10 +72,14 @@ def lake_table(
     for option, name in [
         ("table", table),
         ("schema", schema),
+        ("renamed_from", renamed_from),
         *(("partition_expr", n) for n in names),
     ]:
         if name is not None and not (type(name) is str and name):
             raise ConfigError(f"{option}={name!r} is not valid. Give a name as plain text.")
+    if renamed_from is not None:
+        TableName.parse(renamed_from)
+    _require_one_way(renamed_columns or {})
     own = {
         **{name: getattr(parsed, name) for name, value in options.items() if value is not None},
         "checks": None if parsed.checks is None else list(map(functions.as_json, parsed.checks)),
@@ -78,6 +87,8 @@ def lake_table(
         "partitioned_checks": partitioned_checks or None,
         "backlog_check": backlog_check or None,
         "sealed": sealed or None,
+        "renamed_from": renamed_from,
+        "renamed_columns": renamed_columns or None,
         "author": author,
         "message": message,
         "metadata": metadata,
@@ -89,6 +100,19 @@ def lake_table(
         json.dumps(to_json({TABLE_KEY: folded(_given(own)), **_given(shared)}))
     )
     return result
+
+
+def _require_one_way(columns: Mapping[str, str]) -> None:
+    """Every run applies them, so no name that they give may be one that they take away."""
+    olds = [*map(fold, columns)]
+    for old, new in columns.items():
+        if not (old and new) or olds.count(fold(old)) > 1:
+            raise ConfigError(f"renamed_columns has {old!r}: {new!r}. Name each old column once.")
+        if fold(new) != fold(old) and fold(new) in olds:
+            raise ConfigError(
+                f"renamed_columns has {new!r} as an old name and as a new one, so each run would "
+                "rename again. Give each old name the one that its column has in the end."
+            )
 
 
 def folded(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,6 +145,38 @@ def options_of_one_load(metadata: Mapping[str, Any]) -> dict[str, Any]:
             "metadata of the asset, not of its output."
         )
     return options
+
+
+@dataclass(frozen=True)
+class TableDeclaration(Declaration):
+    """With the names that the table and its columns had before."""
+
+    renamed_from: str | None = None
+    renamed_columns: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def rename(self) -> Rename:
+        table, columns = self.table, {fold(o): n for o, n in self.renamed_columns.items()}
+        return Rename(TableName.parse(self.renamed_from or table, table.schema), table, columns)
+
+    @property
+    def old_names(self) -> dict[str, Any]:
+        """As options of `lake_table`."""
+        names = {"renamed_from": self.renamed_from, "renamed_columns": self.renamed_columns}
+        return {option: given for option, given in names.items() if given}
+
+
+def as_declared(book: Rulebook, declarations: Sequence[TableDeclaration]) -> Rulebook:
+    """The rules as they will be once these tables have been renamed and loaded."""
+    return declare(as_renamed(book, declarations), declarations)
+
+
+def as_renamed(book: Rulebook, declarations: Iterable[TableDeclaration]) -> Rulebook:
+    for declared in (declared for declared in declarations if declared.old_names):
+        rename = declared.rename
+        for table in dict.fromkeys([rename.table, rename.to]):
+            book = renaming.foreseen(book, replace(rename, table=table), declared)
+    return book
 
 
 @dataclass(frozen=True)
@@ -166,22 +222,30 @@ class AssetTable:
         return table_name(self.key.path if self.key else [self.name.name], metadata, default_schema)
 
     @property
-    def declaration(self) -> Declaration:
+    def declaration(self) -> TableDeclaration:
         """An asset's list is complete even when it has none, so that its old rules are dropped."""
         rules = tuple(map(functions.restored, as_rules(self.options.get("checks", ()))))
-        own = Declaration(self.name, rules, sealed=bool(self.options.get("sealed")))
+        own = TableDeclaration(
+            self.name,
+            rules,
+            sealed=bool(self.options.get("sealed")),
+            renamed_from=self.options.get("renamed_from"),
+            renamed_columns=self.options.get("renamed_columns", {}),
+        )
         if self.external:
             return own
         # With the table in it, deployments that share a lake by schema keep their own rules.
-        owner = self.key.to_user_string() if self.key else "an op"
-        return replace(own, origin=f"dagster:{owner}:{'.'.join(self.name.folded)}")
+        owner = self.key.to_user_string() if self.key else renaming.NO_ASSET
+        return replace(own, origin=f"{renaming.OF_DAGSTER}{owner}:{'.'.join(self.name.folded)}")
 
     def with_rules(self, gate: Gate) -> AssetTable:
         """With what the lake's resource declares for it too."""
         own, standing = self.declaration, gate.standing.get(self.name)
         sealed = own.sealed or (standing is not None and standing.sealed)
         rules = gate.rules(self.name, own.rules)
-        return replace(self, options={**self.options, "checks": rules, "sealed": sealed})
+        old_names = standing.old_names if isinstance(standing, TableDeclaration) else {}
+        options = {**self.options, **old_names, "checks": rules, "sealed": sealed}
+        return replace(self, options=options)
 
     @property
     def checks_by_partition(self) -> bool:
@@ -194,7 +258,7 @@ class AssetTable:
         wanted, partition = set(map(fold, names)), None if key is None else self.slice([key])
 
         def select(book: Rulebook) -> list[Entry]:
-            return [e for e in declare(book, [self.declaration]) if fold(e.name) in wanted]
+            return [e for e in as_declared(book, [self.declaration]) if fold(e.name) in wanted]
 
         with gate.database.translating_errors(f"run the checks of {self.name}"):
             within = None if partition is None else Slice(self.name, partition)

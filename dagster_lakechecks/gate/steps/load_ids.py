@@ -36,9 +36,10 @@ def landing(database: Database, table: TableName, load_id: str) -> Snapshot | No
             "AND table_name = ? AND load_id = ? COLLATE C",
             [*table.folded, load_id],
         )
+    names = database.metadata.names_ever(table)
     for commit in database.metadata.snapshots(base + 1, limit=_MOST_COMMITS_IN_BETWEEN):
         writes = commit.stamp.writes if commit.stamp else ()
-        if any((write.table, write.load_id) == (table, load_id) for write in writes):
+        if any(write.table in names and write.load_id == load_id for write in writes):
             return commit
     return None
 
@@ -55,3 +56,14 @@ def record(session: Session, base_snapshot: int, table: TableName, load_id: str)
         "(table_schema, table_name, load_id, base_snapshot, loaded_at) VALUES (?, ?, ?, ?, now())",
         [*table.folded, load_id, base_snapshot],
     )
+
+
+def move(session: Session, table: TableName, to: TableName | None) -> int:
+    """Give a table's ids to its new name, or with None forget them. Gives the rows changed."""
+    loads, whose = session.table(LOADS_TABLE), "WHERE table_schema = ? AND table_name = ?"
+    # Those of an earlier table of the new name would keep loads out that never landed here.
+    n_rows: int = session.value(f"DELETE FROM {loads} {whose}", [*(to or table).folded])
+    if to is not None:
+        update = f"UPDATE {loads} SET table_schema = ?, table_name = ? {whose}"
+        n_rows += session.value(update, [*to.folded, *table.folded])
+    return n_rows

@@ -16,8 +16,7 @@ from dagster_lakechecks.orchestration.checks.evaluations import SNAPSHOT_KEY, sa
 from dagster_lakechecks.orchestration.checks.naming import SHOWN_FOR_KEY
 from dagster_lakechecks.orchestration.checks.sentences import code, how_to_retry, with_sample
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation, Target
-from dagster_lakechecks.orchestration.tables import AssetTable, plain
-from dagster_lakechecks.rulebook.editing import declare
+from dagster_lakechecks.orchestration.tables import AssetTable, as_declared, plain
 from dagster_lakechecks.rules.kinds._kind import FigureKind
 
 BACKLOG_KEY = "lakechecks/backlog"
@@ -88,7 +87,7 @@ def _failures(
     """A check whose stamp shows no failing row is not run, so a clean table costs no scan."""
     names = [
         entry.name
-        for entry in declare(gate.book(), [table.declaration])
+        for entry in as_declared(gate.book(), [table.declaration])
         if (entry.owner == table.name or entry.name in guests)
         and entry.sql
         and not isinstance(entry.kind, FigureKind)

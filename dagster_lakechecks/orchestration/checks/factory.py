@@ -17,7 +17,11 @@ from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks import check_step
 from dagster_lakechecks.orchestration.checks.backlog import backlog_spec
-from dagster_lakechecks.orchestration.checks.listing import checks_in_force, checks_of_run
+from dagster_lakechecks.orchestration.checks.listing import (
+    checks_in_force,
+    checks_of_run,
+    left_behind_by,
+)
 from dagster_lakechecks.orchestration.checks.naming import (
     SHOWN_FOR_KEY,
     VIEW_KEY,
@@ -49,6 +53,16 @@ def build_lake_checks(
         checks_of_run(known, tables) if is_placed else checks_in_force(known, [], tables.values())
     )
     return _build(listed, tables, checks, resource_key)
+
+
+@typed
+def list_left_behind(lake: DefinedLake, assets: Iterable[Asset]) -> list[Check]:
+    """The stored rules of a table that is gone, or of an asset that is not among `assets`.
+
+    Give the assets of every code location that writes the lake. `Lake.drop_checks` drops a rule.
+    """
+    known, _ = as_defined(lake, "list_left_behind")
+    return left_behind_by(known, asset_tables(known, assets).values())
 
 
 def build_from_stored(

@@ -21,6 +21,7 @@ from dagster_lakechecks.orchestration.component.yaml_source import (
     resolve_option,
 )
 from dagster_lakechecks.orchestration.resource import LakeResource
+from dagster_lakechecks.orchestration.tables import TABLE_KEY, lake_table, unfolded
 from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, declare
 from dagster_lakechecks.rules.formats.mappings import from_mapping, json_schema
@@ -47,6 +48,10 @@ class TableModel(dg.Model):
     key: str | None = pydantic.Field(default=None, description="Its asset key, as shop/orders.")
     description: str | None = None
     sealed: bool = pydantic.Field(default=False, description="Refuse writes round the gate.")
+    renamed_from: str | None = pydantic.Field(default=None, description="The table's old name.")
+    renamed_columns: dict[str, str] = pydantic.Field(
+        default={}, description="The new names of columns, by their old ones."
+    )
     rules: list[Annotated[dict[str, Any], pydantic.WithJsonSchema(json_schema())]] = []  # noqa: RUF012
 
 
@@ -90,7 +95,8 @@ class Listed:
     description: str | None
     rules: tuple[Rule, ...]
     place: dg.ResolutionContext
-    sealed: bool
+    options: Mapping[str, Any]
+    """Those of `lake_table` that it gives, beside the rules."""
 
 
 def resolve_lake(context: dg.ResolutionContext, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -125,8 +131,10 @@ def resolve_tables(
             name = TableName.parse(text, schema or "main")
             if name in tables:
                 raise ConfigError(f"The table {name} is listed twice. Join the two.")
+            given = model.model_dump(include={"sealed", "renamed_from", "renamed_columns"})
+            options = unfolded(lake_table(**given)[TABLE_KEY])
         key = dg.AssetKey(model.key.split("/")) if model.key else None
-        tables[name] = Listed(name, key, model.description, tuple(declared), place, model.sealed)
+        tables[name] = Listed(name, key, model.description, tuple(declared), place, options)
     return tables
 
 

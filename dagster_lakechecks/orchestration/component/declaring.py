@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import dagster as dg
 import pydantic
@@ -11,7 +12,9 @@ from dagster_lakechecks.gate.steps import rule_changes
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import CommitOptions, as_rules
 from dagster_lakechecks.model.rule import Rule
+from dagster_lakechecks.orchestration.io import renames
 from dagster_lakechecks.orchestration.resource import LakeResource, opened
+from dagster_lakechecks.orchestration.tables import TableDeclaration
 from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.rulebook.records import RULES_TABLE
 from dagster_lakechecks.rules.kinds._kind import KINDS
@@ -23,14 +26,22 @@ class DeclaringResource(LakeResource):
     declared: str = "[]"
 
     def _standing(self) -> list[Declaration]:
-        listed = json.loads(self.declared)
-        return [
-            Declaration(TableName.parse(table), as_rules(rules), origin, sealed=any(sealed))
-            for table, rules, origin, *sealed in listed  # a saved run config may lack the last
-        ]
+        return [_decoded(*declared) for declared in json.loads(self.declared)]
 
 
-def resource_class(declarations: Sequence[Declaration]) -> type[DeclaringResource]:
+def _decoded(
+    table: list[str],
+    rules: list[Any],
+    origin: str | None,
+    sealed: bool = False,
+    old_names: dict[str, Any] | None = None,
+) -> Declaration:
+    """A saved run config may lack the last two."""
+    name = TableName.parse(table)
+    return TableDeclaration(name, as_rules(rules), origin, sealed=sealed, **(old_names or {}))
+
+
+def resource_class(declarations: Sequence[TableDeclaration]) -> type[DeclaringResource]:
     """The rules are the class's default, since run config resets each option that it leaves out."""
     # As text, since Dagster's config would read a rule's `{"env": …}` as a variable.
     text = json.dumps(
@@ -40,6 +51,7 @@ def resource_class(declarations: Sequence[Declaration]) -> type[DeclaringResourc
                 [r.to_json() for r in d.rules if _is_storable(r)],
                 d.origin,
                 d.sealed,
+                d.old_names,
             ]
             for d in declarations
         ]
@@ -55,16 +67,17 @@ def resource_class(declarations: Sequence[Declaration]) -> type[DeclaringResourc
 
 
 def build_storing_job(
-    name: str, resource_key: str, origin: str, declarations: Sequence[Declaration]
+    name: str, resource_key: str, origin: str, declarations: Sequence[TableDeclaration]
 ) -> dg.JobDefinition:
     """For tables that no asset loads, so that no load would bring their rules into the lake."""
     # An origin's other rules are dropped only if it is named, also when it has no table left.
-    wanted = [replace(d, origin=origin) for d in (Declaration(RULES_TABLE, ()), *declarations)]
+    wanted = [replace(d, origin=origin) for d in (TableDeclaration(RULES_TABLE, ()), *declarations)]
 
     @dg.op(name=f"{name}_step", required_resource_keys={resource_key}, out=dg.Out(dg.Nothing))
     def step(context: dg.OpExecutionContext) -> None:
         options = CommitOptions(message="Store the rules of defs.yaml", is_housekeeping=True)
         with opened(getattr(context.resources, resource_key)) as gate:
+            renames.bring_about(gate, wanted, options)
             store = rule_changes.declare(wanted, "No rule was stored")
             commit = gate.run([store], "store the rules", options)
         context.log.info(str(commit.report) if commit.changed else "The lake has these rules.")

@@ -151,7 +151,7 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
         external = placement.external_specs(self.group_name)
         assets = [*placement.steps, *external]
         tables = asset_tables(lake, assets)
-        declared = [tables[name] for name, entry in listed.items() if entry.rules or entry.sealed]
+        declared = [tables[name] for name, entry in listed.items() if entry.rules or entry.options]
         for table in declared:  # one by one, so that a bad rule is shown at its table
             with pointing_at(listed[table.name].place):
                 checks_in_force(lake, (), [table])

@@ -33,14 +33,26 @@ class Placement:
     """The same, as the check factory takes them."""
     gated: set[TableName] = field(default_factory=set)
     """The tables that an asset loads through this lake's resource."""
+    renamed: set[TableName] = field(default_factory=set)
+    """The old names of tables, which the lake has until their first run. They are no assets."""
 
     def adopt(self, assets: Iterable[Asset]) -> None:
         """Take those of the project's assets that are tables of this lake."""
+        each = [
+            (a, [a] if isinstance(a, dg.AssetSpec) else dagster_internals.asset_specs(a))
+            for a in assets
+        ]
+        options = [(name, listed.options) for name, listed in self.listed.items()]
+        options += [
+            (table_name(spec.key.path, spec.metadata, self.schema), own)
+            for _, specs in each
+            for spec in specs
+            if (own := plain(spec.metadata, TABLE_KEY))
+        ]
+        olds = ((name, given.get("renamed_from")) for name, given in options)
+        self.renamed = {TableName.parse(old, name.schema) for name, old in olds if old}
         by_key = {self._key(name): name for name in self._wanted}
-        for asset in assets:
-            specs = (
-                [asset] if isinstance(asset, dg.AssetSpec) else dagster_internals.asset_specs(asset)
-            )
+        for asset, specs in each:
             taken = {}
             for spec in specs:
                 if name := self._table_of(asset, spec, by_key.get(spec.key)):
@@ -55,7 +67,7 @@ class Placement:
         specs = []
         for name in (name for name in self._wanted if name not in self.found):
             listed, table = self.listed.get(name), self.inventory.tables.get(name)
-            if listed and table is None:
+            if listed and table is None and "renamed_from" not in listed.options:
                 hint = did_you_mean(str(name), map(str, [*self.inventory.tables, *self.found]))
                 warn_at(listed.place, f"The lake has no table {name}, and no asset loads it.{hint}")
             metadata: dict[str, object] = {}
@@ -75,6 +87,7 @@ class Placement:
     @cached_property
     def _wanted(self) -> list[TableName]:
         in_lake = (name for name in self.inventory.tables if fold(name.schema) != QUARANTINE_SCHEMA)
+        in_lake = (name for name in in_lake if name not in self.renamed)
         return list(dict.fromkeys([*self.listed, *(in_lake if self.all_tables else ())]))
 
     def _key(self, name: TableName) -> dg.AssetKey:
@@ -131,6 +144,12 @@ class Placement:
         listed = self.listed.get(name)
         added = lake_table(checks=listed.rules if listed else ())[TABLE_KEY]["checks"]
         checks = [*own.get("checks", ()), *(r for r in added if r not in own.get("checks", ()))]
-        options = {**own, "table": name.name, "checks": checks}
-        options |= {"sealed": True} if listed and listed.sealed else {}
+        options = {
+            **own,
+            **(listed.options if listed else {}),
+            "table": name.name,
+            "checks": checks,
+        }
+        if columns := own.get("renamed_columns"):
+            options["renamed_columns"] = columns | options["renamed_columns"]
         return spec.merge_attributes(metadata={TABLE_KEY: options, "schema": name.schema})

@@ -18,7 +18,7 @@ from dagster_lakechecks.model.typed import require_type
 from dagster_lakechecks.model.validation import as_names, did_you_mean, require_known
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.evaluations import SNAPSHOT_KEY
-from dagster_lakechecks.orchestration.io import inputs, loads, slices
+from dagster_lakechecks.orchestration.io import body, inputs, loads, slices
 from dagster_lakechecks.orchestration.io.summaries import SUMMARY_KEY
 from dagster_lakechecks.orchestration.resource import (
     LakeResource,
@@ -99,6 +99,10 @@ class LakeIOManager(dg.ConfigurableIOManager):
         require_type("pinned", pinned, bool | None)
         is_pinned = pinned and table.key and keys != []
         with opened(self._launched_lake()) as gate:
+            step = dagster_internals.current_step()
+            if step and any(s.key == table.key for s in dagster_internals.specs_of_step(step)):
+                # An asset that reads its own earlier partitions needs its new names already.
+                body.for_this_step(gate, default_schema(self._launched_lake()))
             snapshot = _materialized_at(gate, context, keys) if is_pinned else None
             rows = slices.table_at(gate.database, table.name, table.slice(keys), snapshot)
             if rows is None:

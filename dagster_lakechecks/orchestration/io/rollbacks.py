@@ -19,7 +19,7 @@ from dagster_lakechecks.orchestration.checks.evaluations import evaluation, evid
 from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, dagster_names
 from dagster_lakechecks.orchestration.checks.sentences import Occasion, escaped
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation
-from dagster_lakechecks.orchestration.io import waiving
+from dagster_lakechecks.orchestration.io import renames, waiving
 from dagster_lakechecks.orchestration.io.summaries import ALERT_KEY, SUMMARY_KEY, of_rejection
 from dagster_lakechecks.orchestration.tables import AssetTable, Output, plain
 
@@ -67,6 +67,7 @@ def failure(
         **({"rejection_id": rejection.rejection_id} if rejection.rejection_id else {}),
     }
     also = f"\nIt would have broken a check of another table: {causes}." if causes else ""
+    also += "".join(renames.of_absent_assets(gate, step, [result.name for result in stopping]))
     if stopping and gate.options.allow_waivers:
         also += f"\n{waiving.advice([r.name for r in report if r.rejects or r.waiver])}"
     return dg.Failure(f"{rejection}{also}", metadata, allow_retries=False)

@@ -11,9 +11,8 @@ from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.backlog import BACKLOG_KEY
 from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, name_in_lake
-from dagster_lakechecks.orchestration.tables import AssetTable
+from dagster_lakechecks.orchestration.tables import AssetTable, as_declared
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
-from dagster_lakechecks.rulebook.editing import declare
 
 _MOST_NAMES = 10
 
@@ -38,7 +37,7 @@ class Watch:
         return f"{self.name}_unloaded_checks"
 
     def book(self, stored: Rulebook) -> Rulebook:
-        return declare(stored, [table.declaration for table in self.tables.values()])
+        return as_declared(stored, [table.declaration for table in self.tables.values()])
 
     def entries(self, stored: Rulebook) -> list[Entry]:
         """The rules of an asset that was never loaded have nothing to judge, and are left out."""

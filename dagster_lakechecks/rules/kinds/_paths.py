@@ -7,7 +7,7 @@ from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.sql.quoting import literal
 
-_OF_OWN_TABLE = ("column", "columns", "by", "groups", "of", "listing")
+OF_OWN_TABLE = ("column", "columns", "by", "groups", "of", "listing")
 _OF_OTHER_TABLE = ("fields", "groups")
 
 
@@ -27,7 +27,7 @@ Paths = tuple[Path, ...]
 def find(spec: Mapping[str, Any], columns_of: Callable[[bool], Sequence[Column]]) -> Paths:
     """The longest beginning of a name that is a column wins, so the whole name comes first."""
     found = []
-    sides = {False: _OF_OWN_TABLE, True: _OF_OTHER_TABLE if "to" in spec else ()}
+    sides = {False: OF_OWN_TABLE, True: _OF_OTHER_TABLE if "to" in spec else ()}
     for of_other, keys in sides.items():
         given = (spec.get(key, ()) for key in keys)
         names = (name for each in given for name in ([each] if isinstance(each, str) else each))

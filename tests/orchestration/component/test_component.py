@@ -183,6 +183,27 @@ def test_rules_of_a_table_that_no_asset_loads_are_stored_by_a_job(folder):
         assert lake.list_checks() == []
 
 
+def test_old_names_in_yaml_are_renamed_by_the_asset_or_by_the_job(folder, monkeypatch):
+    (folder.defs / "assets.py").write_text(ASSETS)
+    monkeypatch.setenv("ROW", "2")
+    with folder.lake() as lake:
+        for name in ("given", "t"):
+            lake.write(name, pa.table({"n": [1]}), checks=[rules.unique("n")])
+        definitions = folder.load("""
+            lake: {path: lake}
+            all_tables: true
+            tables:
+              returned: {renamed_from: given, renamed_columns: {n: id}}
+              u: {renamed_from: t, key: t}
+        """)
+        expected = {"returned__id__not_null", "returned__id__unique", "u__n__unique"}
+        assert check_names(definitions) == expected
+        assert folder.run(definitions, ["returned"]).success
+        assert folder.run_job(definitions, "lake_store_rules").success
+        assert {check.name for check in lake.list_checks()} == expected
+        assert lake.sql("FROM returned UNION ALL FROM u").fetchall() == [(2,), (1,)]
+
+
 @pytest.mark.parametrize("spelling", ["{env: SECRET}", '"{{ env.SECRET }}"'])
 def test_a_secret_comes_from_the_environment_and_is_not_pinned(
     folder, postgres, monkeypatch, spelling

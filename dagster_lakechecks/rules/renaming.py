@@ -1,0 +1,86 @@
+"""A rule as it would have been declared under the new names of a table and its columns."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from dagster_lakechecks.model.constants import decode
+from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.rule import Rule
+from dagster_lakechecks.rules.kinds._kind import KINDS, RowKind, kind_of
+from dagster_lakechecks.rules.kinds._paths import OF_OWN_TABLE, Paths, parts
+from dagster_lakechecks.sql.renaming import Rename, Rewriter, Unsure
+
+_STORED_AS = {"columns": "by", "column": "columns", "field": "fields"}
+"""The key in a spec of a constructor's parameter, where the spec has none of its name."""
+
+
+def with_names(rule: Rule, owner: TableName, paths: Paths, rename: Rename) -> Rule:
+    """With the new names in its parameters. Its SQL stays as it is."""
+
+    def renamed(names: Any, of_other: bool) -> Any:
+        if isinstance(names, list):
+            return [renamed(name, of_other) for name in names]
+        column, *fields = parts(paths, names, of_other)
+        return ".".join([rename.column(column), *fields])
+
+    spec = dict(rule.spec)
+    if owner == rename.table:
+        spec |= {key: renamed(spec[key], False) for key in OF_OWN_TABLE if key in spec}
+    if _other_table(rule, owner) == rename.table:
+        spec["to"] = [spec["to"][0], rename.to.name if rename.moves else spec["to"][1]]
+        spec |= {"fields": renamed(spec["fields"], True)} if "fields" in spec else {}
+    return _with_spec(rule, spec)
+
+
+def with_sql(rule: Rule, owner: TableName, paths: Paths, rewriter: Rewriter) -> Rule:
+    """With the new names in the SQL that its author wrote. Raises `Unsure`."""
+    spec, rename, other = dict(rule.spec), rewriter.rename, _other_table(rule, owner)
+    if other not in (None, owner) and "fields" not in spec and rename.table in (owner, other):
+        groups = (parts(paths, name, other == rename.table)[0] for name in spec.get("groups", ()))
+        for name in (name for name in groups if fold(name) in rename.columns):
+            raise Unsure(f"takes {name} for a column of both {owner} and {other}")
+    is_query = "sql" in spec and not isinstance(kind_of(rule, owner), RowKind)
+    source = spec["sql"] if is_query else owner
+    for key in spec.keys() & {"sql", "where"}:
+        if is_query and key == "sql":
+            spec[key] = rewriter.query(spec[key], owner.schema)
+        else:
+            spec[key] = rewriter.expression(spec[key], source, owner.schema)
+    return _with_spec(rule, spec)
+
+
+def _other_table(rule: Rule, owner: TableName) -> TableName | None:
+    """The one that its `to` names."""
+    if "to" not in rule.spec:
+        return None
+    schema, name = rule.spec["to"]
+    return TableName(schema or owner.schema, name)
+
+
+def _with_spec(rule: Rule, spec: Mapping[str, Any]) -> Rule:
+    """The default name and label follow. A label that was given stays."""
+    if spec == rule.spec:
+        return rule
+    before, after = _by_default(rule, rule.spec), _by_default(rule, spec)
+    label = after.label if rule.label == before.label else rule.label
+    return replace(rule, spec=spec, stem=after.stem, label=label)
+
+
+def _by_default(rule: Rule, spec: Mapping[str, Any]) -> Rule:
+    """Only a kind's constructor knows how it words a name and a label."""
+    constructor = KINDS[rule.kind].constructor
+    listed: list[str] = []
+    named = {"name": rule.name, "where": spec.get("where"), "by": spec.get("groups")}
+    named["per"] = spec.get("per")
+    for name, parameter in inspect.signature(constructor).parameters.items():
+        if (value := spec.get(name if name in spec else _STORED_AS.get(name, name))) in (None, []):
+            continue
+        if parameter.kind == parameter.VAR_POSITIONAL:
+            listed = value
+        elif name == "to":
+            named[name] = value if value[0] else value[1]
+        else:
+            named[name] = [*map(decode, value)] if isinstance(value, list) else decode(value)
+    return constructor(*listed, **{k: v for k, v in named.items() if v is not None})
