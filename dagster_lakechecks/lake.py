@@ -37,6 +37,7 @@ from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import as_names, require_choice, require_count
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
+from dagster_lakechecks.rulebook.renaming import is_left_behind
 from dagster_lakechecks.suggesting import proposing
 from dagster_lakechecks.suggesting.proposing import Readers, Suggestion
 
@@ -315,11 +316,19 @@ class Lake:
         return self._gate.run([sealing.require_known(name)], f"unseal {name}", options)
 
     def list_checks(
-        self, table: TableLike | None = None, *, snapshot: int | datetime | None = None
+        self,
+        table: TableLike | None = None,
+        *,
+        snapshot: int | datetime | None = None,
+        left_behind: bool = False,
     ) -> list[Check]:
-        """All checks, or those that a table owns or that read it."""
+        """All checks, or those that a table owns or that read it.
+
+        With `left_behind`, only those whose table is gone, or that read one that is.
+        """
         with self._database.translating_errors("list the checks"):
-            entries = self._selection(table)(self._gate.at(snapshot).book())
+            entries = self._selection(table)(book := self._gate.at(snapshot).book())
+        entries = [entry for entry in entries if not left_behind or is_left_behind(book, entry)]
         return [e.describe() for e in with_severities(entries, self._gate.options.severities)]
 
     def run_checks(

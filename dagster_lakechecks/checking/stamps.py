@@ -14,7 +14,7 @@ from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Changes, Snapshot
 from dagster_lakechecks.checking.change import partition_sizes
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.model.result import CheckResult, PartitionSize
+from dagster_lakechecks.model.result import CheckResult, PartitionSize, TableWrite
 from dagster_lakechecks.model.stamp import Stamp
 from dagster_lakechecks.rulebook.book import Entry
 
@@ -78,6 +78,7 @@ class Chain:
 
     def __init__(self, database: Database, base: int, table_ids: Mapping[TableName, int]) -> None:
         self._engine, self._table_ids = database.engine, table_ids
+        self._metadata = database.metadata
         logged = database.metadata.changes_back_from(base)
         (self._commits,) = tee((Logged(database, *commit) for commit in logged), 1)
 
@@ -103,10 +104,15 @@ class Chain:
 
     def earlier_sizes(self, table: TableName) -> Iterator[tuple[date, PartitionSize]]:
         """The partitions of a table's gated loads, newest first, each with its commit's day."""
-        commits = islice(filter(self._touching([table], {table}), self._back()), _MOST_LOADS)
+        names, ids = self._metadata.names_ever(table), (None, self._table_ids.get(table))
+
+        def is_its(write: TableWrite) -> bool:
+            return write.table == table or (write.table in names and write.table_id in ids)
+
+        commits = islice(filter(self._touching([table], names), self._back()), _MOST_LOADS)
         for snapshot in filter(None, (commit.snapshot for commit in commits)):
             if stamp := snapshot.stamp:
-                writes = (write for write in stamp.writes if write.table == table)
+                writes = filter(is_its, stamp.writes)
                 for size in reversed(partition_sizes(writes, stamp.dagster)):
                     yield snapshot.time.date(), size
 

@@ -154,7 +154,13 @@ def require_real_columns(session: Session, entry: Entry) -> None:
 
 def why_unbound(session: Session, entry: Entry, error: duckdb.Error) -> str:
     if missing := ", ".join(map(str, entry.reading.missing)):
+        if entry.stored and entry.owner in entry.reading.missing and not entry.reading.strays:
+            return (
+                f"Its table {entry.owner} is gone. Drop the rule with "
+                f"drop_checks({entry.name!r}), or load {entry.owner} again."
+            )
         hint = ", or name its schema in the view" if entry.reading.strays else ""
+        hint += f", or drop the rule with drop_checks({entry.name!r})" if entry.stored else ""
         return f"It reads {missing}, which the lake does not hold. Load {missing} first{hint}."
     return session.database.explain(error, show_values=entry.record.policy.sample != 0)
 

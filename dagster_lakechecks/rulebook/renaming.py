@@ -65,7 +65,8 @@ class Plan:
         """To a book whose tables have their new names."""
         entries = {key: entry for key, entry in book.entries.items() if key not in self.records}
         for record in self.records.values():
-            assert record.owner and record.rule
+            assert record.owner
+            assert record.rule
             wanted = Declaration(record.owner, (record.rule,), record.origin)
             (entry,) = declare(replace(book, entries={}), [wanted], columns_of)
             entries[fold(record.name)] = entry.with_policy(record.policy)
@@ -75,7 +76,6 @@ class Plan:
 def plan(book: Rulebook, rewriter: Rewriter, declared: Declaration | None = None) -> Plan:
     """What is `declared` for the table stands in for a rule whose SQL can't be rewritten."""
     rename, found = rewriter.rename, Plan()
-    stand_ins = {fold(r.name_on(rename.to)): r for r in (declared.rules if declared else ())}
     for each in dependents(book):
         reading = each.reading
         if rename.moves and rename.to in reading.lookups and rename.to not in reading.missing:
@@ -83,27 +83,16 @@ def plan(book: Rulebook, rewriter: Rewriter, declared: Declaration | None = None
         if not each.reads(rename.table):
             continue
         try:
-            if not (each.entry and each.is_ours) or _reads_through_view(
-                each, rename, book.namespace
-            ):
+            if not each.is_ours or _reads_through_view(each, rename.table, book.namespace):
                 _require_untouched(each, rewriter)
-                if not (each.entry and each.is_owned_by(rename.table)):
-                    continue
-            old = each.entry.record
-            try:
-                new = _carried(old, rename, declared, rewriter)
-            except Unsure:
-                new = _carried(old, rename, declared)
-                if new.owner != rename.to or fold(new.name) not in stand_ins:
-                    raise
-                new = replace(new, rule=stand_ins[fold(new.name)])
+            if each.is_ours and each.entry:
+                old = each.entry.record
+                if (new := _rewritten(old, rewriter, declared)) != old:
+                    found.records[fold(old.name)] = new
         except Unsure as why:
             found.obstacles.append(f"{each} {why}")
         except InvalidRule as error:
             found.obstacles.append(f"{each} would not be valid: {error}")
-        else:
-            if new != old:
-                found.records[fold(old.name)] = new
     taken = book.entries.keys() - found.records.keys()
     for key, record in found.records.items():
         if fold(record.name) in taken:
@@ -120,7 +109,10 @@ def foreseen(book: Rulebook, rename: Rename, declared: Declaration) -> Rulebook:
     entries = dict(book.entries)
     for key, entry in book.entries.items():
         if entry.record.rule and entry.owner == rename.table:
-            record = _carried(entry.record, rename, declared)
+            try:
+                record = _carried(entry.record, rename, declared)
+            except InvalidRule:  # the rename itself will say so
+                continue
             if (record.owner, record.rule) != (entry.owner, entry.record.rule):
                 entries.pop(key)
                 entries[fold(record.name)] = replace(entry, record=record, stored=False)
@@ -141,11 +133,24 @@ def asset_of(origin: str | None) -> str | None:
     return None if key == NO_ASSET else key
 
 
+def _rewritten(record: Record, rewriter: Rewriter, declared: Declaration | None) -> Record:
+    try:
+        return _carried(record, rewriter.rename, declared, rewriter)
+    except Unsure:
+        new = _carried(record, rewriter.rename, declared)
+        for rule in declared.rules if declared and declared.table == new.owner else ():
+            if record.rule and fold(rule.name_on(rewriter.rename.to)) == fold(new.name):
+                policy = record.policy if rule.policy == record.rule.policy else rule.policy
+                return replace(new, rule=rule, policy=policy)
+        raise
+
+
 def _carried(
     record: Record, rename: Rename, declared: Declaration | None, rewriter: Rewriter | None = None
 ) -> Record:
     owner, rule, origin = record.owner, record.rule, record.origin
-    assert owner and rule
+    assert owner
+    assert rule
     rule = renaming.with_sql(rule, owner, record.paths, rewriter) if rewriter else rule
     rule = renaming.with_names(rule, owner, record.paths, rename)
     if owner == rename.table:
@@ -156,10 +161,10 @@ def _carried(
     return replace(record, name=rule.name_on(owner), rule=rule, owner=owner, origin=origin)
 
 
-def _reads_through_view(each: Dependent, rename: Rename, namespace: Namespace) -> bool:
+def _reads_through_view(each: Dependent, table: TableName, namespace: Namespace) -> bool:
     views = (meant for meant in each.reading.lookups.values() if isinstance(meant, View))
     selects = (f"FROM {qualified(namespace.alias, view.name)}" for view in views)
-    return any(rename.table in read(sql, namespace, ("main",)).tables for sql in selects)
+    return any(table in read(sql, namespace, ("main",)).tables for sql in selects)
 
 
 def _require_untouched(each: Dependent, rewriter: Rewriter) -> None:

@@ -69,7 +69,7 @@ def rows_of(table: TableName, check: str | None = None, run_id: str | None = Non
     in_run = "" if run_id is None else f" AND {RUN} = {literal(run_id)}"
     return (
         f"SELECT * FROM {identifier(aside.schema)}.{identifier(aside.name)} "
-        f"WHERE {TABLE} = {literal(_owner_text(table))}{broke}{in_run}"
+        f"WHERE {TABLE} = {literal(owner_text(table))}{broke}{in_run}"
     )
 
 
@@ -82,7 +82,7 @@ def waiting(session: Session, table: TableName, check: str | None = None) -> str
 
 def is_waiting(table: TableName, columns: Sequence[Column]) -> str:
     """The condition for those rows, in a quarantine table with these columns."""
-    return f"{TABLE} = {literal(_owner_text(table))}{_unless_marked(columns)}"
+    return f"{TABLE} = {literal(owner_text(table))}{_unless_marked(columns)}"
 
 
 def owners(session: Session, namespace: Namespace) -> list[TableName]:
@@ -195,7 +195,7 @@ def _store(
         f"SELECT {values}, CAST(? AS VARCHAR) AS {RUN}, now() AS {TIME}, "
         f"CAST(? AS VARCHAR) AS {TABLE}, CAST({superseded} AS TIMESTAMPTZ) AS {SUPERSEDED} "
         f"FROM {bad}",
-        [run_id, _owner_text(table)],
+        [run_id, owner_text(table)],
     )
     with writing.stage_query(session, query, target) as batch:
         options = WriteOptions(mode="append", on_schema_change="follow")
@@ -274,7 +274,7 @@ def _unless_marked(columns: Sequence[Column]) -> str:
     return f" AND {SUPERSEDED} IS NULL" if any(c.name == SUPERSEDED for c in columns) else ""
 
 
-def _owner_text(table: TableName) -> str:
+def owner_text(table: TableName) -> str:
     """`a__b.c` and `a.b__c` share a quarantine table, so each row says whose it is."""
     return ".".join(table.folded)
 

@@ -67,15 +67,15 @@ def drop_table(gate: "Gate", table: TableName, options: CommitOptions) -> Commit
         yield from (Gone(table, None), *_stamped(table, "dropped"))
         if aside in book.namespace.tables:
             if _is_shared(session, table):
-                whose = f"{quarantine.TABLE} = ?"
-                session.execute(f"DELETE FROM {session.table(aside)} WHERE {whose}", [_text(table)])
+                delete = f"DELETE FROM {session.table(aside)} WHERE {quarantine.TABLE} = ?"
+                session.execute(delete, [quarantine.owner_text(table)])
             else:
                 session.execute(f"DROP TABLE {session.table(aside)}")
             yield Written.aside(aside)
         yield from _move_load_ids(session, book, table, None)
         now = shelf.reread(session, so_far.base, book)
-        kept = {fold(each.entry.name): each.entry for each in others if each.entry}
-        kept = {key: entry for key, entry in now.entries.items() if key in kept}
+        names = {each.name for each in others}
+        kept = {key: entry for key, entry in now.entries.items() if entry.view in names}
         yield from _store(session, so_far, now, replace(now, entries=kept), table, f"drop {table}")
 
     return run(gate, step, f"drop {table}", replace(options, seals={table: False}))
@@ -253,11 +253,11 @@ def _move_quarantine(
                 _refuse(doing, [f"{source} has values in a column {new} already"])
             alterations.alter(session, target, f"ALTER TABLE {name} DROP COLUMN {identifier(new)}")
     _alter(session, Rename(target, target, {o: n for o, n in rename.columns.items() if o in held}))
-    session.execute(
+    session.execute(  # no rule is named "", which gives an empty list its type
         f"UPDATE {name} SET {quarantine.TABLE} = $1, {quarantine.RULES} = list_transform("
         f"{quarantine.RULES}, lambda rule: coalesce($3[list_position($2, rule)], rule)) "
         f"WHERE {quarantine.TABLE} != $1 OR list_has_any({quarantine.RULES}, $2)",
-        [_text(rename.to), ["", *rules], ["", *rules.values()]],
+        [quarantine.owner_text(rename.to), ["", *rules], ["", *rules.values()]],
     )
     yield from [Gone(source, target)] if rename.moves else []
     yield Written.aside(target)
@@ -266,7 +266,4 @@ def _move_quarantine(
 def _is_shared(session: Session, table: TableName) -> bool:
     aside = session.table(quarantine.table_for(table))
     query = f"SELECT 1 FROM {aside} WHERE {quarantine.TABLE} != ? LIMIT 1"
-    return bool(session.execute(query, [_text(table)]))
-
-
-_text = quarantine._owner_text
+    return bool(session.execute(query, [quarantine.owner_text(table)]))

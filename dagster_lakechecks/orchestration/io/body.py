@@ -44,6 +44,8 @@ def for_this_step(gate: Gate, schema: str | None) -> Gate:
 def warning_of_ungated_writes(gate: Gate, schema: str | None) -> Iterator[None]:
     step = dagster_internals.current_step()
     outputs = _outputs(gate, step, schema) if step else {}
+    if any(output.table.declaration.old_names for output in outputs.values()):
+        for_this_step(gate, schema)  # for its renames
     if not (declaring := [name for name, o in outputs.items() if o.table.declaration.rules]):
         yield
         return

@@ -210,6 +210,7 @@ def test_bad_names_are_refused(lake):
     assert (names(lake), lake.sql("FROM t").columns) == (["T__A__not_null"], ["A", "b"])
 
 
+@pytest.mark.e2e
 def test_nothing_of_an_earlier_table_or_column_of_the_new_name_is_mixed_in(lake):
     for name in ("t", "u"):
         check = rules.accepted_range("n", min=0, action="quarantine")
@@ -225,6 +226,7 @@ def test_nothing_of_an_earlier_table_or_column_of_the_new_name_is_mixed_in(lake)
     assert lake.write("u", table(m=[3]), mode="append", load_id="u").writes[0].rows == 1
 
 
+@pytest.mark.e2e
 def test_load_ids_and_usual_volumes_outlast_a_rename(lake_options):
     check = rules.volume_change(max_drop=0.5, min_history=1)
     with Lake(**lake_options) as lake:
@@ -259,3 +261,16 @@ def test_a_rule_whose_table_is_gone_is_listed_and_its_error_says_to_drop_it(lake
         ChecksFailed, match=r"child is gone. Drop the rule with drop_checks\('known"
     ):
         lake.write("parent", table(id=[2]))
+
+
+@pytest.mark.e2e
+@pytest.mark.parametrize("backend", ["sqlite", "duckdb"])
+def test_tables_that_share_a_quarantine_keep_their_own_rows(lake):
+    for name, bad in (("a__b.c", -1), ("a.b__c", -2)):
+        check = rules.accepted_range("n", min=0, action="quarantine", name=f"rule{bad}")
+        lake.write(name, table(n=[1, bad]), checks=[check])
+    assert "of another table too" in refusal(lake, lake.rename_column, "a__b.c", "n", "m")
+    lake.drop_table("a.b__c")
+    lake.rename_table("a__b.c", "d")
+    lake.retry_quarantined("a__b.d", fix={"n": "n * -5"})
+    assert rows(lake, "FROM a__b.d ORDER BY n") == [(1,), (5,)]

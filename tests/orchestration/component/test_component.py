@@ -183,6 +183,7 @@ def test_rules_of_a_table_that_no_asset_loads_are_stored_by_a_job(folder):
         assert lake.list_checks() == []
 
 
+@pytest.mark.e2e
 def test_old_names_in_yaml_are_renamed_by_the_asset_or_by_the_job(folder, monkeypatch):
     (folder.defs / "assets.py").write_text(ASSETS)
     monkeypatch.setenv("ROW", "2")

@@ -8,6 +8,7 @@ import pytest
 
 from dagster_lakechecks import ConfigError, LakeResource, lake_table, list_left_behind, rules
 from tests.orchestration.runs import Project
+from tests.plain import ask
 from tests.support import outside, table
 
 DAYS = dg.StaticPartitionsDefinition(["a", "b", "c"])
@@ -23,16 +24,17 @@ def stored(project):
         return {check.name: (check.severity, check.origin) for check in lake.list_checks()}
 
 
-def checks(key, amount):
+def checks(key, amount, severity="error"):
+    unsure = f"list_transform([{amount}], lambda {amount}: {amount})[1] < 100"
     return [
         rules.unique(key, severity="warn"),
         rules.accepted_range(amount, min=0, action="quarantine"),
-        rules.expression("small", f"(SELECT -{amount} AS {amount}) > -100"),
+        rules.expression("small", unsure, severity=severity),
     ]
 
 
 def test_a_deploy_renames_a_table_and_its_columns_with_all_that_is_theirs(project):
-    old = [*checks("id", "n"), rules.not_null("id")]
+    old = [*checks("id", "n", "warn"), rules.not_null("id")]
     first = asset("orders", table(id=[1, 2], n=[5, -1]), checks=old, sealed=True, load_id="first")
     assert project.run(first).success
     with project.lake() as lake:
@@ -52,13 +54,14 @@ def test_a_deploy_renames_a_table_and_its_columns_with_all_that_is_theirs(projec
     assert project.run(sales(3, load_id="first")).success
     assert project.run(sales(4)).success
     assert project.rows("FROM sales ORDER BY 1") == [(1, 5), (4, 7)]
-    assert project.rows("SELECT key, net FROM _quarantine.main__sales") == [(2, -1)]
+    assert ask(project.options, "SELECT key, net FROM _quarantine.main__sales") == [(2, -1)]
     names = ("sales__key__unique", "sales__net__accepted_range", "small")
     assert stored(project) == dict.fromkeys(names, ("error", "dagster:sales:main.sales"))
     with project.lake() as lake, pytest.raises(Exception, match="is sealed"):
         outside(lake, "DELETE FROM sales")
 
 
+@pytest.mark.e2e
 def test_nothing_is_renamed_in_a_dry_run_or_onto_a_name_that_is_there(project):
     with project.lake() as lake:
         lake.write("old", table(a=[1], b=[2]))
@@ -78,6 +81,7 @@ def test_nothing_is_renamed_in_a_dry_run_or_onto_a_name_that_is_there(project):
         assert lake.history() == before
 
 
+@pytest.mark.e2e
 @pytest.mark.parametrize("way", ["gated_connection", "get_connection"])
 def test_a_body_finds_the_new_names(project, way):
     @dg.asset(metadata=lake_table(renamed_from="old", renamed_columns={"a": "b"}))
@@ -91,6 +95,7 @@ def test_a_body_finds_the_new_names(project, way):
     assert project.rows("SELECT b FROM new ORDER BY 1") == [(1,), (2,)]
 
 
+@pytest.mark.e2e
 def test_an_asset_that_reads_its_own_partitions_finds_the_new_names(project):
     yesterday = dg.TimeWindowPartitionMapping(start_offset=-1, end_offset=-1)
 
@@ -127,6 +132,7 @@ def test_partitions_that_run_at_once_rename_once(lake, lake_options, tmp_path):
     assert sum(str(entry.message).startswith("Rename") for entry in lake.history()) == 1
 
 
+@pytest.mark.e2e
 def test_an_assets_body_drops_and_renames_by_hand(project):
     assert project.run(asset("orders", table(id=[1]), checks=[rules.not_null("id")])).success
 
@@ -143,6 +149,7 @@ def test_an_assets_body_drops_and_renames_by_hand(project):
     assert stored(project) == {"archive__key__not_null": ("error", "dagster:orders:main.archive")}
 
 
+@pytest.mark.e2e
 def test_a_rule_that_is_left_behind_is_listed_and_its_error_says_to_drop_it(project):
     rule, lake = "child__id__relationships", LakeResource(path=project.path)
     parent, other = (asset("parent", table(id=[n]), mode="replace") for n in (1, 2))
@@ -152,9 +159,7 @@ def test_a_rule_that_is_left_behind_is_listed_and_its_error_says_to_drop_it(proj
     assert project.run(child).success
     assert list_left_behind(lake, [parent, child]) == []
     assert [check.name for check in list_left_behind(lake, [parent])] == [rule]
-    assert f"If it is gone, drop the rule with drop_checks('{rule}')" in (
-        project.run(other).error
-    )
+    assert f"If it is gone, drop the rule with drop_checks('{rule}')" in (project.run(other).error)
     with project.lake() as opened:
         outside(opened, "DROP TABLE child")
         assert [check.name for check in list_left_behind(lake, [parent, child])] == [rule]
