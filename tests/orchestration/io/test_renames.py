@@ -142,6 +142,10 @@ def test_an_assets_body_drops_and_renames_by_hand(project):
             opened.rename_table("orders", "archive")
             opened.rename_column("archive", "id", "key")
             opened.write("scratch", table(id=[1]), checks=[rules.unique("id")])
+            opened.add_checks("archive", rules.equal_row_count("scratch", name="as_many"))
+            with pytest.raises(ConfigError, match="the rule as_many of archive reads scratch"):
+                opened.drop_table("scratch")
+            opened.drop_checks("as_many")
             opened.drop_table("scratch")
 
     assert project.run(tidy, asset("orders", table(id=[1]), checks=[]), select=["tidy"]).success
