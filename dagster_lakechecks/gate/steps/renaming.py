@@ -156,6 +156,8 @@ def _require_free_names(namespace: Namespace, rename: Rename, columns: Mapping[s
             raise ConfigError(
                 f"{table} has no column {old!r}.{did_you_mean(old, columns.values())}"
             )
+        if fold(new).startswith(f"{INTERNAL_SCHEMA}_"):
+            raise ConfigError(f"Names such as {new!r} are kept for the columns of a quarantine.")
         if fold(new) != old and fold(new) in columns:
             raise ConfigError(f"Can't rename {columns[old]} to {new}: {table} already has {new}.")
     for name in (to.name, *rename.columns.values()):

@@ -201,6 +201,7 @@ def test_bad_names_are_refused(lake):
         (lake.rename_column, ("t", "a", "B"), "t already has B"),
         (lake.rename_column, ("t", "c", "d"), "no column 'c'"),
         (lake.rename_column, ("t", "a", ""), "empty"),
+        (lake.rename_column, ("t", "a", "_lakechecks_run_id"), "columns of a quarantine"),
         (lake.drop_table, ("v",), "no table v"),
     ]:
         assert cause in refusal(lake, action, *arguments)
