@@ -19,7 +19,7 @@ import duckdb
 import pyarrow as pa
 
 from benchmarks import events, lakes, tpch
-from dagster_lakechecks import Lake, Window, rules
+from dagster_lakechecks import Lake, Query, Window, rules
 from tests.plain import plain_client
 
 FIRST_RELEASE = "bee3aac"
@@ -104,6 +104,31 @@ def day() -> None:
         f"BEGIN; DELETE FROM events WHERE {same_day}; INSERT INTO events FROM batch; COMMIT",
     )
     report("a day replaced, against a plain delete and insert", *taken, 8)
+
+
+def groups(size: int = LARGE) -> None:
+    """Each load touches each of the three kinds of event."""
+    checks = [
+        rules.row_count(min=1, by="kind"),
+        rules.null_rate("referrer", max=0.05, by="kind"),
+        rules.aggregate("amount", "mean", min=200, max=300, by="kind"),
+        rules.freshness("happened", timedelta(days=36_500), by="kind"),
+    ]
+    template = lakes.copy_of(lakes.of_events(size), "grouped")
+    with Lake(path=template) as lake:
+        lake.write("by_kind", Query("FROM events"), checks=checks)
+    short, full = (
+        Lake(path=lakes.copy_of(template, name), force_full=name == "plain")
+        for name in ("gated", "plain")
+    )
+    runs = []
+    for turn in range(9):
+        batch = events.rows(size + turn * BATCH, BATCH)
+        reports = [lake.write("by_kind", batch, mode="append").report for lake in (short, full)]
+        assert [(result.n_fail, result.method) for result in reports[0]] == [(0, "incremental")] * 4
+        runs.append([each.seconds for each in reports])
+    taken = map(statistics.median, zip(*runs, strict=True))
+    report("the checks of four figures by kind, against their views", *taken, None)
 
 
 def in_new_process(call: str, *, released: bool = False) -> float:
@@ -213,7 +238,8 @@ def growth() -> None:
 
 
 PARTS = {
-    part.__name__: part for part in (appends, merge, day, cold, first_load, small, values, growth)
+    part.__name__: part
+    for part in (appends, merge, day, groups, cold, first_load, small, values, growth)
 }
 
 if __name__ == "__main__":

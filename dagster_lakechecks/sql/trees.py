@@ -35,6 +35,10 @@ def tables_in(tree: Any) -> set[TableName]:
     return {table_of(node) for node in syntax.walk(tree) if node.get("type") == "BASE_TABLE"}
 
 
+def tables_in_expressions(tree: Node) -> set[TableName]:
+    return tables_in([node for node in syntax.walk(tree) if node.get("class") == "SUBQUERY"])
+
+
 def clauses(query: Node) -> list[Any]:
     """All of a SELECT but its FROM."""
     return [value for key, value in query.items() if key != "from_table"]

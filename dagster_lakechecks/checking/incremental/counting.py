@@ -1,11 +1,13 @@
 """Counting a view's rows by the cheapest method that gives the count of a full scan."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
+from dagster_lakechecks.catalog import side_files
 from dagster_lakechecks.checking.change import Load
 from dagster_lakechecks.checking.incremental import proofs
+from dagster_lakechecks.checking.incremental.attribution import touched_groups
 from dagster_lakechecks.checking.incremental.gaps import Series
 from dagster_lakechecks.checking.incremental.planning import NOT_RECOGNISED, CountPlan
 from dagster_lakechecks.checking.incremental.totals import Answer, Totals
@@ -83,38 +85,58 @@ class Counter:
         redefined = "SQL changed what it reads" if entry.name in self._load.redefined else None
         if why := reading.irregular or virtual or redefined:
             return self.plainly(entry, why)
-        unrepeatable = self._scans.why_unrepeatable(entry)
         try:
-            if not why_full and (totalled := self._from_totals(entry)):
-                return totalled
             plan = CountPlan(self._scans, entry, self._load.changes)
-            if not (why_full or unrepeatable) and (gaps := self._from_neighbours(entry, plan)):
-                return gaps
-            why = why_full or plan.why_not_chained(unrepeatable)
-            earlier = why or self._chain.earlier_count(entry)
-            if isinstance(earlier, int):
-                return self._from_earlier(entry, plan, earlier)
-            return self._in_full(entry, plan, earlier, provable=not unrepeatable)
+            count = self._cheapest(entry, plan, why_full)
+            if isinstance(kind := entry.kind, FigureKind) and kind.groups_by and count.n_fail:
+                return self._with_own_groups(count, kind, plan)
+            return count
         except NOT_CARRIED_OVER:
             return self.plainly(entry, NOT_RECOGNISED)
 
+    def _cheapest(self, entry: Entry, plan: CountPlan, why_full: str | None) -> Count:
+        answer = None if why_full else self.over_totals(entry.reading, entry)
+        if isinstance(answer, Answer):
+            return self._from_totals(entry, answer)
+        if answer and plan.shape is None:
+            return self.plainly(entry, answer)
+        unrepeatable = self._scans.why_unrepeatable(entry)
+        if not (why_full or unrepeatable) and (gaps := self._from_neighbours(entry, plan)):
+            return gaps
+        why = why_full or plan.why_not_chained(unrepeatable)
+        earlier = why or self._chain.earlier_count(entry)
+        if isinstance(earlier, int):
+            return self._from_earlier(entry, plan, earlier)
+        return self._in_full(entry, plan, answer or earlier, provable=not unrepeatable)
+
     def over_totals(self, reading: Reading, entry: Entry) -> Answer | str | None:
         """None for a query that is not one of totals."""
-        if reading.totalled is None or self._scans.no_column(reading.special_columns, entry):
+        view, kind = reading.totalled, entry.kind
+        if view is None or self._scans.no_column(reading.special_columns, entry):
             return None
-        bounds = entry.kind.bounds if isinstance(entry.kind, FigureKind) else None
-        return self._totals.answer(reading.totalled, bounds)
+        is_figure = isinstance(kind, FigureKind)
+        # Other views mostly group by a table's key, and finding that out would cost a scan.
+        if view.is_grouped and not (is_figure and side_files.are_allowed(self._session.database)):
+            return None
+        return self._totals.answer(view, kind.bounds if isinstance(kind, FigureKind) else None)
 
-    def _from_totals(self, entry: Entry) -> Count | None:
-        answer = self.over_totals(entry.reading, entry)
-        if not isinstance(answer, Answer):
-            return self.plainly(entry, answer) if answer else None
+    def _from_totals(self, entry: Entry, answer: Answer) -> Count:
         n_fail, rows = self._count(answer.select), answer.select
         changes = [self._load.changes.get(table) for table in entry.reading.tables_used]
         is_own = not n_fail or all(change and change.whole for change in changes)
         is_moved = any(change and not change.is_empty for change in changes)
         method: Method = "full" if answer.why_full else "incremental" if is_moved else "carried"
         return Count(n_fail, n_fail if is_own else None, method, answer.why_full, rows, rows, rows)
+
+    def _with_own_groups(self, count: Count, kind: FigureKind, plan: CountPlan) -> Count:
+        if any(change.whole for change in plan.changes.values()):
+            return replace(count, n_new=count.n_fail, new_rows=count.all_rows)
+        if kind.is_about_table:
+            return replace(count, n_new=None)
+        if count.n_new is not None:
+            return count
+        own = touched_groups(self._scans, self._namespace, kind, plan.changes, count.all_rows)
+        return replace(count, n_new=self._count(own), new_rows=own) if own else count
 
     def _from_neighbours(self, entry: Entry, plan: CountPlan) -> Count | None:
         change = plan.changes.get(entry.kind.table)

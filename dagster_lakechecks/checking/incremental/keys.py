@@ -77,11 +77,11 @@ class KeySet:
         return int(high) - int(low) < _WIDEST_RANGE_FOR_EACH_KEY * self.count
 
     def rows(
-        self, side: Side, kept: Callable[[str], str | None], nulls: bool = False
+        self, side: Side, kept: Callable[[str], str | None], nulls: bool = False, few: bool = True
     ) -> str | None:
-        """A SELECT of exactly those rows, copied, or None for none.
+        """A SELECT of exactly those rows, or None where it is known that there are none.
 
-        With `nulls`, NULL matches NULL, as in GROUP BY.
+        With `nulls`, NULL matches NULL, as in GROUP BY. Rows that should be `few` are copied.
         """
         in_range = self.in_range(side, nulls)
         state = kept(self.narrowing(side, in_range))
@@ -94,6 +94,8 @@ class KeySet:
         )
         keys = f"({self.select}) AS _lakechecks_keys({', '.join(names)})"
         matching = side.rows(state, in_range, f"SEMI JOIN {keys} ON {equal}")
+        if not few:
+            return matching
         if not self._has_rows(matching):  # this reads the keys alone, and a copy every column
             return None
         return f"FROM {self.scans.session.keep(matching, 'neighbours')[0]}"

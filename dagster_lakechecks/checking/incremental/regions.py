@@ -49,7 +49,8 @@ def grouped_region(scans: Scans, shape: Grouped, change: TableChange) -> Region:
     @cache
     def neighbours(keys: str | None) -> str | None:
         wanted = KeySet.of(scans, keys, side)
-        return wanted.rows(side, states.kept, nulls=True) if wanted else None
+        few = shape.only_repeats  # any other group may hold most of the table
+        return wanted.rows(side, states.kept, nulls=True, few=few) if wanted else None
 
     def view(own: str | None, keys: str | None) -> Part:
         def part() -> str | None:

@@ -144,13 +144,11 @@ class EqualRowCount(FigureKind, made_by=equal_row_count, dimension="consistency"
         other = self.source(self.other_table)
         if not self.groups_by:
             return self.of_table(f"count(*) - (SELECT count(*) FROM {other})")
-        keys, sign = self.selected("groups"), self.unused("sign", self.groups_by)
-        theirs = [self.value_of(name, of_other=True) for name in self.groups_by]
-        both = (
-            f"(SELECT {', '.join(keys)}, 1 AS {sign} FROM {self.source()}{self.where()} "
-            f"UNION ALL SELECT {', '.join(theirs)}, -1 FROM {other})"
-        )
-        return self.of_rows(f"CAST(sum({sign}) AS BIGINT)", both)
+        # Each table is counted on its own, so that its saved totals can serve.
+        keys = ", ".join(self.value_of(name, of_other=True) for name in self.groups_by)
+        theirs = f"SELECT {keys}, -count(*) FROM {other} GROUP BY {keys}"
+        both = f"({self.of_table('count(*)')} UNION ALL {theirs})"
+        return self.of_rows(f"CAST(sum({self.value}) AS BIGINT)", both)
 
     def is_wrong(self, value: str) -> str:
         return f"{value} != 0"

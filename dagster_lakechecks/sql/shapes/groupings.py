@@ -21,7 +21,7 @@ def grouped(tree: Node, query: Node, above: list[Node], columns_of: ColumnsOf) -
     if table is None or trees.tables_in(trees.clauses(query)):
         return None
     if not windows:
-        keys = _group_keys(query)
+        keys = group_keys(query)
     elif trees.is_grouped(query):
         return None
     else:
@@ -67,7 +67,7 @@ def rows_of_failing_groups(tree: Node, query: Node) -> Grouped | None:
         any(s["type"] != "BASE_TABLE" or s["column_name_alias"] for s in sources)
         or len(trees.tables_in(list(sources))) != 1
         or trees.tables_in(trees.clauses(inner))
-        or not inner["select_list"] == _group_keys(inner) == [key]
+        or not inner["select_list"] == group_keys(inner) == [key]
         or any(fold(item["alias"]) == trees.column_name(key) for item in query["select_list"])
     ):
         return None
@@ -93,12 +93,12 @@ def _multiplies(node: Node) -> bool:
     return _unnests(node) or node.get("class") == "STAR"
 
 
-def _group_keys(query: Node) -> list[Node]:
+def group_keys(query: Node) -> list[Node]:
     columns: list[Node] = query["select_list"]
     expands = any(node.get("class") == "STAR" for node in syntax.walk(columns))
     if query["aggregate_handling"] == "FORCE_AGGREGATES":  # GROUP BY ALL
-        keys = [item for item in columns if "COLUMN_REF" in _outside_aggregates(item)]
-        unclear = _outside_aggregates(columns) & {"LAMBDA", "SUBQUERY"}
+        keys = [item for item in columns if "COLUMN_REF" in outside_aggregates(item)]
+        unclear = outside_aggregates(columns) & {"LAMBDA", "SUBQUERY"}
         if expands or unclear or any(map(trees.is_aggregate, syntax.walk(keys))):
             return []
     else:
@@ -114,7 +114,7 @@ def _group_keys(query: Node) -> list[Node]:
     return keys
 
 
-def _outside_aggregates(expressions: Node | list[Node]) -> set[str | None]:
+def outside_aggregates(expressions: Node | list[Node]) -> set[str | None]:
     return {node.get("class") for node in syntax.walk(expressions, stop=trees.is_aggregate)}
 
 
