@@ -15,7 +15,8 @@ from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.sql.quoting import literal
 from dagster_lakechecks.sql.shapes.totals import Total
 
-MOST_GROUPS = 10_000
+MOST_GROUPS = 2_000
+"""A group costs each load about as much as reading a thousand rows does."""
 _MOST_CHARACTERS = 1_000_000
 """In all keys together."""
 _MOST_PROBES = 16
