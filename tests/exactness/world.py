@@ -44,6 +44,7 @@ def built_in_rules(limit):
         rules.aggregate("amount", "max", max=limit, by="day"),
         rules.aggregate("amount", "median", max=limit, by="k"),
         rules.aggregate("id", "sum", max=40, by="s"),
+        rules.aggregate("id", "min", min=9, by="s.name"),
         rules.aggregate("f", "sum", max=limit, by="day"),
         rules.aggregate("g", "min", min=0, by="k"),
         rules.no_gaps("id", every=2),

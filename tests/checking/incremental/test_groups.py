@@ -184,3 +184,30 @@ def test_a_figure_that_depends_on_other_rows_is_judged_on_the_whole_table(lake):
     with pytest.raises(ChecksFailed) as rejection:
         lake.write("t", table(g=["a"], x=[2]).slice(0, 0), partition={"x": 2}, scope="load")
     assert [(r.n_fail, r.n_new, r.scope) for r in rejection.value.report] == [(1, None, "table")]
+
+
+def test_a_field_of_a_struct_is_a_key_like_any_other(lake):
+    def places(*cities):
+        return table(place=[{"city": city} for city in cities])
+
+    checks = [
+        rules.row_count(min=2, by="place.city", name="pairs"),
+        rules.equal_row_count("other", by="place.city", name="equal"),
+    ]
+    lake.write("other", places("a", "a"))
+    lake.write("t", places("a", "b"), checks=checks, action="flag")
+    commit = lake.write("t", places("a", "c"), mode="append", action="flag")
+    assert set(counts(commit).values()) == {(2, 1, "incremental")}
+    assert [r.sample for r in commit.report] == [({"place.city": "c", "value": 1},)] * 2
+
+
+@pytest.mark.e2e
+def test_a_bound_on_a_figure_of_rounded_figures_is_not_taken_for_theirs(lake):
+    lake.write("a", table(g=[1], x=[0.1]))
+    lake.write("b", table(g=[1], x=[0.2]))
+    sums = " UNION ALL ".join(f"SELECT g, sum(x) AS x FROM {t} GROUP BY g" for t in "ab")
+    with lake.gated_connection() as con:
+        con.execute(f"CREATE VIEW sums AS {sums}")
+    lake.add_checks("sums", rules.aggregate("x", "sum", max=9, by="g"))
+    (result,) = lake.write("a", table(g=[1], x=[0.3]), mode="append").report
+    assert (result.n_fail, result.method) == (0, "full")
