@@ -158,6 +158,7 @@ class Lake:
         fix: Mapping[str, str] | None = None,
         where: str | None = None,
         key: str | Sequence[str] = (),
+        sequence_by: str | Sequence[str] = (),
         author: str | None = None,
         message: str | None = None,
         metadata: Mapping[str, str] | None = None,
@@ -165,9 +166,10 @@ class Lake:
         """Send quarantined rows through the gate again. Those that still fail go back.
 
         `fix` gives a SQL expression for each column to correct, and `where` a SQL filter. The rows
-        are appended, or merged if there is a `key`.
+        are appended, or merged if there is a `key`; with `sequence_by`, none overwrites a newer
+        row. Those that a later load has superseded are not retried.
         """
-        step = retry(name := self._gate.name(table), fix or {}, where, key)
+        step = retry(name := self._gate.name(table), fix or {}, where, key, sequence_by)
         purpose = f"retry the quarantined rows of {name}"
         options = CommitOptions(author, message, metadata or {}, is_repeat=True)
         return self._gate.run([step], purpose, options)

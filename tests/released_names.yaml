@@ -218,7 +218,7 @@ calls:
   Lake.history: table * limit
   Lake.list_checks: table * snapshot
   Lake.restore: table! snapshot! * action author message metadata dry_run
-  Lake.retry_quarantined: table! * fix where key author message metadata
+  Lake.retry_quarantined: table! * fix where key sequence_by author message metadata
   Lake.rule_history: name! * progress
   Lake.run_checks: table * names snapshot rules partition
   Lake.set_policy: name! * author message metadata **

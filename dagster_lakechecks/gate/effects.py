@@ -23,6 +23,7 @@ from dagster_lakechecks.model.stamp import Sealing
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, unstorable
 from dagster_lakechecks.sql import purity, side_effects
+from dagster_lakechecks.sql.commands import Clearing
 from dagster_lakechecks.writing.partitions import Partitions
 
 NO_OPTIONS = WriteOptions()
@@ -49,6 +50,8 @@ class Written:
     sums_up: bool = False
     """It stands for all earlier writes of its table."""
     measured: Measured = field(default_factory=dict)
+    clears: Clearing | None = None
+    """It is of a statement that deletes rows, or makes the table anew."""
 
     @staticmethod
     def aside(table: TableName) -> Written:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby, takewhile
+from typing import Literal
 
 from duckdb import StatementType
 
@@ -18,6 +19,7 @@ _ON_ROWS = (
 )
 _ON_DEFINITIONS = (StatementType.CREATE, StatementType.ALTER, StatementType.DROP)
 _NOT_OF_A_DATABASE = {"secret", "database", "prepare", "deallocate"}
+Clearing = Literal["all", "some"]
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,14 @@ class Command:
     def brings_rows(self) -> bool:
         """Whether it is a load, and no mere correction or change of a definition."""
         return self.outline.verb in ("insert", "merge", "copy") or bool(self.query_of_new_table)
+
+    @property
+    def clears(self) -> Clearing | None:
+        """Which of a table's rows it takes away, so that others can be loaded in their place."""
+        verb = self.outline.verb
+        if verb == "delete" and outline.after(self.outline.rest, "where"):
+            return "some"
+        return "all" if verb in ("delete", "truncate", "create") else None
 
     @property
     def query_of_new_table(self) -> Tokens:

@@ -1,16 +1,16 @@
 """The last steps of a gated connection, which make a load of what its statements have left."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 
 from dagster_lakechecks import writing
 from dagster_lakechecks.catalog.database import Session
-from dagster_lakechecks.catalog.tables import PENDING, describe
+from dagster_lakechecks.catalog.tables import PENDING, Column, describe
 from dagster_lakechecks.gate.connection.steps import NOT_REPEATED
 from dagster_lakechecks.gate.effects import Step, Summary, Written
-from dagster_lakechecks.gate.steps import quarantine, tracking
+from dagster_lakechecks.gate.steps import quarantine, superseding, tracking
 from dagster_lakechecks.gate.steps.write import require_reading_slice
 from dagster_lakechecks.model.errors import CommitConflict
 from dagster_lakechecks.model.names import TableName, fold
@@ -85,6 +85,9 @@ def _as_loads(has_updates: bool, session: Session, so_far: Summary) -> Iterator[
             require_reading_slice(table, options.partition, so_far.book.namespace)
         writing.require_as_declared(session, table, options)
         n_added, n_removed = tracking.count_rows(session, so_far, table)
+        is_batch = any(w.brings_rows for w in so_far.current if w.table == table)
+        if (is_batch or n_removed) and superseding.may_have_rows(so_far, table):
+            yield from _supersede(session, so_far, table, has_updates)
         if n_added and (split := _quarantine(session, so_far, table, has_updates)):
             yield Written.aside(quarantine.table_for(table))
         n_aside = split.bad.count if split else 0
@@ -95,13 +98,34 @@ def _as_loads(has_updates: bool, session: Session, so_far: Summary) -> Iterator[
             n_removed,
             n_aside,
             business_date=str(options.business_date) if options.business_date else None,
-            is_batch=any(w.brings_rows for w in so_far.current if w.table == table),
+            is_batch=is_batch,
         )
         whole = Written(table, so_far.changes[table], write, options, sums_up=True)
         if split:
             refusal = split.refusal(table, options.max_quarantine)
             whole = replace(whole, set_aside=split.by_check, refusal=refusal)
         yield whole
+
+
+def _supersede(
+    session: Session, so_far: Summary, table: TableName, has_updates: bool
+) -> Iterator[Written]:
+    """SQL has replaced the table, or its partition, if it cleared it and left no older row."""
+    cleared = {written.clears for written in so_far.current if written.table == table}
+    columns, partition = (
+        describe(session, session.table(table)),
+        so_far.sql_options(table).partition,
+    )
+    if "all" in cleared:
+        replaced = "true"
+    elif "some" in cleared and partition is not None:
+        replaced = writing.partition_predicate(session, table, columns, partition)
+    else:
+        return
+    is_new = _inserted(session, so_far, table, columns, has_updates) or "false"
+    older = f"SELECT 1 FROM {session.table(table)} WHERE {replaced} AND NOT ({is_new}) LIMIT 1"
+    if not session.execute(older):
+        yield from superseding.by_slice(session, table, columns, replaced)
 
 
 def _quarantine(
@@ -112,10 +136,8 @@ def _quarantine(
     if not (entries := quarantine.rules_for(so_far, table, so_far.sql_options(table), declared)):
         return None
     columns = describe(session, name := session.table(table))
-    if (inserted := pending.inserted(columns)) is None:
+    if (inserted := _inserted(session, so_far, table, columns, has_updates)) is None:
         return None
-    if has_updates and (table_then := _as_committed(so_far, table)):
-        inserted += f" AND {pending.not_an_older_rows(session, table, table_then, so_far.base)}"
     rows, n_rows = session.keep(f"FROM {name} WHERE {inserted}", "inserted")
     prepared = writing.Prepared(table, columns, rows, n_rows, inserted, False, ())
     split = quarantine.set_aside(session, so_far, prepared, entries, {})
@@ -124,6 +146,20 @@ def _quarantine(
             session, writing.narrow(session, prepared, split.good.relation, split.good.count)
         )
     return split
+
+
+def _inserted(
+    session: Session,
+    so_far: Summary,
+    table: TableName,
+    columns: Sequence[Column],
+    has_updates: bool,
+) -> str | None:
+    """True for the rows that are no new version of an older one. None where that can't be told."""
+    inserted = pending.inserted(columns)
+    if inserted and has_updates and (table_then := _as_committed(so_far, table)):
+        inserted += f" AND {pending.not_an_older_rows(session, table, table_then, so_far.base)}"
+    return inserted
 
 
 def _as_committed(so_far: Summary, table: TableName) -> TableName | None:

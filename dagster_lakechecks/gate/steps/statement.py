@@ -154,7 +154,8 @@ class Execution:
         may_remove = command.changes_rows and command.may_remove_rows
         change = tracking.unseen(self.session, so_far, table, why_full, may_remove)
         write = TableWrite(table, "sql", n_rows)
-        return Written(table, change, write, so_far.sql_options(table), command.brings_rows)
+        options = so_far.sql_options(table)
+        return Written(table, change, write, options, command.brings_rows, clears=command.clears)
 
     def _target(self) -> TableName | None:
         """The lake's table or view that the statement names."""

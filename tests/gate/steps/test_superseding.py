@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from dagster_lakechecks import ChecksFailed, Window, rules
+from dagster_lakechecks import ChecksFailed, ConfigError, Window, rules
 from tests.support import outside, rows, table
 from tests.writing.test_feed import FEED, POSITIVE, changes, held
 
@@ -67,8 +67,31 @@ def test_a_retried_row_of_a_feed_never_overwrites_a_newer_one(lake):
     later = changes((1, 6, None), (2, 4, None), (3, 4, 30), (4, 4, -40), (5, 4, 50))
     lake.write("t", later, **FEED, **ANY)
     assert on_record(lake) == ([-5, -4, -3, -2], [-40, -1])
-    lake.retry_quarantined("t", fix=MEND, where="id < 5", key="id")
-    assert held(lake) == [(2, 5, 2), (3, 5, 3), (4, 5, 4), (5, 4, 50)]
+
+    with lake.transaction() as tx:
+        tx.sql("UPDATE t SET seq = 9 WHERE id = 5")
+    with pytest.raises(ConfigError, match="Give key"):
+        lake.retry_quarantined("t", sequence_by="seq")
+    (write,) = lake.retry_quarantined("t", fix=MEND, key="id", sequence_by="seq").writes
+    assert held(lake) == [(2, 5, 2), (3, 5, 3), (4, 5, 4), (5, 9, 50)]
+    assert (write.rows_left_out, on_record(lake)) == (1, ([], [-40, -1, 5]))
+
+
+def test_sql_supersedes_only_where_it_replaces_the_table(lake):
+    lake.write("t", table(n=[1, -1]), **ANY)
+    for script, waiting in [
+        ("INSERT INTO t VALUES (2), (-2)", [-2, -1]),
+        ("UPDATE t SET n = n + 1; INSERT INTO t VALUES (1)", [-2, -1]),
+        ("DELETE FROM t WHERE n < 9; INSERT INTO t VALUES (1)", [-2, -1]),
+        ("DELETE FROM t; INSERT INTO t VALUES (3), (-3)", [-3]),
+        ("CREATE TABLE IF NOT EXISTS t (n BIGINT); INSERT INTO t VALUES (1)", [-3]),
+        ("CREATE OR REPLACE TABLE t AS SELECT unnest([4, -4]) AS n", [-4]),
+        ("CREATE TABLE next AS SELECT 5 AS n; DROP TABLE t; ALTER TABLE next RENAME TO t", []),
+    ]:
+        with lake.gated_connection() as connection:
+            connection.execute(script)
+        assert on_record(lake)[0] == waiting, script
+    assert on_record(lake)[1] == [-4, -3, -2, -1]
 
 
 @pytest.mark.e2e

@@ -1,7 +1,7 @@
 import dagster as dg
 import pytest
 
-from dagster_lakechecks import lake_table
+from dagster_lakechecks import LakeResource, lake_table
 from tests.gate.steps.test_superseding import MEND
 from tests.orchestration.runs import values
 from tests.support import table
@@ -19,7 +19,17 @@ def by_output(day, numbers):
     return t
 
 
-@pytest.mark.parametrize("asset", [by_output])
+def by_sql(day, numbers):
+    @dg.asset(partitions_def=DAYS, metadata=METADATA)
+    def t(lake: LakeResource) -> None:
+        with lake.gated_connection() as connection:
+            connection.execute("DELETE FROM t WHERE day = ?", [day])
+            connection.execute("INSERT INTO t SELECT ?, unnest(?)", [day, list(numbers)])
+
+    return t
+
+
+@pytest.mark.parametrize("asset", [by_output, pytest.param(by_sql, marks=pytest.mark.e2e)])
 def test_a_partition_that_was_loaded_again_leaves_nothing_to_retry(project, asset):
     def backlog(day, *numbers):
         return values(project.run(asset(day, numbers), key=day).checks["no_bad_rows_left"])
@@ -35,3 +45,15 @@ def test_a_partition_that_was_loaded_again_leaves_nothing_to_retry(project, asse
         lake.retry_quarantined("t", fix=MEND)
     assert project.rows("FROM t ORDER BY ALL") == [("mon", 1), ("mon", 3), ("tue", 2), ("tue", 4)]
     assert project.rows("SELECT n FROM _quarantine.main__t") == [(-3,), (-3,)]
+
+
+@pytest.mark.e2e
+def test_sql_that_leaves_an_older_row_in_its_partition_supersedes_nothing(project):
+    @dg.asset(partitions_def=DAYS, metadata=METADATA)
+    def t(lake: LakeResource) -> None:
+        with lake.gated_connection() as connection:
+            connection.execute("DELETE FROM t WHERE n = 1; UPDATE t SET n = 5")
+            connection.execute("INSERT INTO t VALUES ('mon', 6)")
+
+    project.run(by_output("mon", [1, 2, -3]), key="mon")
+    assert values(project.run(t, key="mon").checks["no_bad_rows_left"])["n_quarantined"] == 1
