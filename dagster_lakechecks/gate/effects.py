@@ -225,7 +225,8 @@ class Summary:
         return [written.refusal for written in self.log if written.refusal]
 
     def rows_offered(self, table: TableName | None) -> int:
-        return sum(w.rows + w.rows_quarantined for w in self.writes if w.table == table)
+        writes = (write for write in self.writes if write.table == table)
+        return sum(w.rows + w.rows_quarantined + w.rows_left_out for w in writes)
 
     def set_aside(self, check: str) -> str | None:
         parts = (written.set_aside[check] for written in self.log if check in written.set_aside)

@@ -68,9 +68,11 @@ def test_random_feeds_leave_what_a_dict_would_hold(lake, monkeypatch, seed):
         (write,) = commit.writes
         assert (write.rows, write.rows_quarantined) == (n_written, n_aside)
         assert write.rows_left_out == len(batch) + 2 - n_written - n_aside
+        assert commit.report["small"].n_loaded == len(batch) + 2
         assert commit.report["small"].n_fail == sum(n > 6 for _, n in expected.values())
 
 
+@pytest.mark.e2e
 def test_a_sequence_is_compared_in_the_tables_types_and_column_by_column(lake):
     noon = datetime(2024, 1, 1, 12)
     lake.write("t", table(id=[1, 2, 3], at=[noon, noon, None], step=[5, 5, 5], note=["a"] * 3))
@@ -96,6 +98,7 @@ def test_a_foreign_key_stops_the_delete_of_a_parent(lake):
     assert held(lake) == [(1, 1, 1), (2, 1, 1)]
 
 
+@pytest.mark.e2e
 def test_a_new_child_of_a_deleted_row_is_quarantined(lake):
     boss = rules.relationships("n", "t", "id", action="quarantine")
     lake.write("t", changes((1, 1, 1), (2, 1, 1)), **FEED, checks=boss)
@@ -164,6 +167,7 @@ def test_a_feed_that_is_unclear_is_refused_and_nothing_changes(lake):
     assert latest_snapshot(lake) == before
 
 
+@pytest.mark.e2e
 def test_a_feed_opens_only_the_files_that_can_hold_its_keys(lake, tmp_path):
     lake.write("t", changes((1, 1, 1), (2, 1, 1)), **FEED)
     (far,) = tmp_path.rglob("t/*.parquet")
@@ -174,6 +178,7 @@ def test_a_feed_opens_only_the_files_that_can_hold_its_keys(lake, tmp_path):
     assert held(lake) == [(1, 1, 1), (2, 1, 1), (8, 5, 1), (9, 2, 2)]
 
 
+@pytest.mark.e2e
 def test_the_feeds_of_one_transaction_see_each_other(lake):
     with lake.transaction() as tx:
         tx.write("t", changes((1, 5, 1), (2, 1, 1)), **FEED, checks=rules.unique("id"))

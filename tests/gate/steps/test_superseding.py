@@ -44,6 +44,7 @@ def test_a_replace_supersedes_the_rows_of_its_slice_and_no_others(lake):
     assert not lake.retry_quarantined("t", fix=MEND, where="n = -3").changed
 
 
+@pytest.mark.e2e
 def test_a_whole_replace_supersedes_all_even_when_the_rule_is_gone(lake, tmp_path):
     lake.write("t", table(n=[1, -1]), **ANY)
     lake.drop_checks("positive")
@@ -77,6 +78,7 @@ def test_a_retried_row_of_a_feed_never_overwrites_a_newer_one(lake):
     assert (write.rows_left_out, on_record(lake)) == (1, ([], [-40, -1, 5]))
 
 
+@pytest.mark.e2e
 def test_sql_supersedes_only_where_it_replaces_the_table(lake):
     lake.write("t", table(n=[1, -1]), **ANY)
     for script, waiting in [
@@ -107,6 +109,7 @@ def test_after_a_retry_a_feed_has_left_the_latest_row_of_each_key(lake, seed):
     assert held(lake) == sorted(expected.values())
 
 
+@pytest.mark.e2e
 def test_a_quarantine_of_an_earlier_release_gets_the_column_when_it_needs_it(lake):
     def columns():
         return lake.sql("FROM _quarantine.main__t").columns
@@ -122,6 +125,7 @@ def test_a_quarantine_of_an_earlier_release_gets_the_column_when_it_needs_it(lak
     assert on_record(lake) == ([-2, -1.5], [-1])
 
 
+@pytest.mark.e2e
 def test_the_loads_of_a_transaction_supersede_each_other(lake):
     for day in (1, 2):
         with lake.transaction() as tx:
@@ -131,6 +135,7 @@ def test_the_loads_of_a_transaction_supersede_each_other(lake):
     assert (held(lake, "day, n"), on_record(lake)) == ([(1, 3), (2, 3)], ([], [-2, -2, -1, -1]))
 
 
+@pytest.mark.e2e
 def test_rows_are_matched_in_the_tables_types_whatever_the_quarantine_has(lake):
     monday, tuesday = date(2024, 1, 1), date(2024, 1, 2)
     texts = table(day=["2024-01-01", "2024-01-02", "never"], id=["1", "2", "01"], n=[-1, -2, -3])
@@ -147,6 +152,7 @@ def test_rows_are_matched_in_the_tables_types_whatever_the_quarantine_has(lake):
     assert on_record(lake) == ([-3], [-2, -1])
 
 
+@pytest.mark.e2e
 def test_tables_that_share_a_quarantine_supersede_only_their_own_rows(lake):
     for name, n in (("a__b.c", -1), ("a.b__c", -2), ("a.b__c", 2)):
         rule = rules.accepted_range("n", min=1, action="quarantine", name=name.replace(".", ""))

@@ -1,5 +1,6 @@
 import dagster as dg
 import pandas as pd
+import pytest
 
 from dagster_lakechecks import lake_table, rules
 from tests.orchestration.runs import values
@@ -15,6 +16,7 @@ def feed(source):
     return t
 
 
+@pytest.mark.e2e
 def test_an_asset_merges_a_feed_and_a_foreign_key_guards_its_deletes(project):
     first = project.run(feed(changes((1, 2, 20), (1, 1, 10), (2, 1, 1), (3, 1, 1))))
     shown = values(first.materialized["t"])

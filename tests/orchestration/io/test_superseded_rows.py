@@ -29,7 +29,8 @@ def by_sql(day, numbers):
     return t
 
 
-@pytest.mark.parametrize("asset", [by_output, pytest.param(by_sql, marks=pytest.mark.e2e)])
+@pytest.mark.e2e
+@pytest.mark.parametrize("asset", [by_output, by_sql])
 def test_a_partition_that_was_loaded_again_leaves_nothing_to_retry(project, asset):
     def backlog(day, *numbers):
         return values(project.run(asset(day, numbers), key=day).checks["no_bad_rows_left"])
