@@ -131,6 +131,26 @@ def groups(size: int = LARGE) -> None:
     report("the checks of four figures by kind, against their views", *taken, None)
 
 
+def partitions(size: int = LARGE) -> None:
+    """The checks of a backfill of seven days, in a large table and in a small one."""
+    checks = [
+        rules.row_count(min=1, per="partition"),
+        rules.null_rate("referrer", max=0.05, per="partition"),
+        rules.aggregate("amount", "median", min=200, max=300, per="partition"),
+        rules.volume_change(max_drop=0.5, max_spike=0.5),
+    ]
+    starts = [datetime(2025, 1, 1) + timedelta(n) for n in range(10, 17)]
+    days = {"happened": [Window(start, start + timedelta(1)) for start in starts]}
+    batch, taken = events.rows(10 * 86_400, 7 * 86_400), []
+    for n_rows in (size, SMALL):
+        with Lake(path=lakes.copy_of(lakes.of_events(n_rows), "gated")) as lake:
+            lake.drop_checks([check.name for check in lake.list_checks()])
+            loads = [lake.write("events", batch, partition=days, checks=checks) for _ in range(9)]
+        assert [result.status for result in loads[-1].report] == ["passed"] * 4
+        taken.append(statistics.median(load.report.seconds for load in loads))
+    report("the checks of seven partitions in 20M, against those in 2M", *taken, 2)
+
+
 def in_new_process(call: str, *, released: bool = False) -> float:
     """What a call in this module gives, with today's library or the first release's."""
     root = Path(__file__).parents[1]
@@ -239,7 +259,7 @@ def growth() -> None:
 
 PARTS = {
     part.__name__: part
-    for part in (appends, merge, day, groups, cold, first_load, small, values, growth)
+    for part in (appends, merge, day, groups, partitions, cold, first_load, small, values, growth)
 }
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, unstorable
 from dagster_lakechecks.sql import purity, side_effects
 from dagster_lakechecks.sql.commands import Clearing
-from dagster_lakechecks.writing.partitions import Partitions
+from dagster_lakechecks.writing.partitions import PartitionList
 
 NO_OPTIONS = WriteOptions()
 
@@ -260,7 +260,7 @@ class Summary:
                 t: partition_sizes((w for w in writes if w.table == t), self.options.dagster)
                 for t in batches
             },
-            partitions={table: Partitions(table, each) for table, each in slices.items()},
+            partitions={table: PartitionList(table, each) for table, each in slices.items()},
             unpartitioned=frozenset(whole),
         )
 

@@ -12,7 +12,7 @@ from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.source import Partition
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, declare
-from dagster_lakechecks.writing.partitions import Partitions
+from dagster_lakechecks.writing.partitions import PartitionList
 
 
 @dataclass(frozen=True)
@@ -52,5 +52,5 @@ class Slice:
         added = Rows(rows, session.value(f"SELECT count(*) FROM {rows}"))
         nothing = Rows(f"(FROM {table} WHERE false)", 0)
         changes = {self.table: TableChange(added, nothing, is_pending=False)}
-        partitions = {self.table: Partitions(self.table, [self.partition])}
+        partitions = {self.table: PartitionList(self.table, [self.partition])}
         return Load(snapshot, changes, partitions=partitions)

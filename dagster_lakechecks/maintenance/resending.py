@@ -40,7 +40,7 @@ def resend(
     if not rejection.can_resend:
         _refuse(id_, "its transaction did more than write these batches")
     book = gate.book()
-    quarantine._require_expressions(book.namespace, fix, None)
+    quarantine.require_expressions(book.namespace, fix, None)
     names = {fold(name) for kept in record["batches"] for name, _ in kept["columns"]}
     for name in (name for name in fix if fold(name) not in names):
         raise ConfigError(f"fix names {name!r}, which is no column of the rejected batch.")

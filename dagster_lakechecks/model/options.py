@@ -27,8 +27,6 @@ class WriteArguments(TypedDict, total=False):
 
     mode: Mode
     key: str | Sequence[str]
-    sequence_by: str | Sequence[str]
-    delete_when: str | None
     partition: Partition | None
     partition_by: str | Sequence[str] | None
     not_null: str | Sequence[str]
@@ -46,6 +44,8 @@ class WriteArguments(TypedDict, total=False):
     max_quarantine: Tolerance
     load_id: str | None
     business_date: date | str | None
+    sequence_by: str | Sequence[str]
+    delete_when: str | None
 
 
 @typed

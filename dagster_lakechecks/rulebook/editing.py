@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -49,8 +49,14 @@ class Declaration:
 ColumnsOf = Callable[[TableName], Sequence[Column]]
 
 
-def columns_in(session: Session) -> ColumnsOf:
+def columns_in(
+    session: Session, coming: Mapping[TableName, Sequence[Column]] | None = None
+) -> ColumnsOf:
+    """`coming` has those that a write is about to give its table."""
+
     def columns_of(table: TableName) -> Sequence[Column]:
+        if coming and table in coming:
+            return coming[table]
         with suppress(duckdb.BinderException, duckdb.CatalogException):
             return describe(session, session.table(table))
         return ()

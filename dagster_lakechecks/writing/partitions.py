@@ -23,7 +23,7 @@ Single = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Partitions:
+class PartitionList:
     """One for each choice of a value for each key."""
 
     table: TableName

@@ -7,11 +7,11 @@ import shutil
 import sqlite3
 import sys
 import tempfile
-from contextlib import closing
-from datetime import timedelta
+from contextlib import closing, suppress
+from datetime import date, timedelta
 from pathlib import Path
 
-from dagster_lakechecks import Lake, rules
+from dagster_lakechecks import ChecksFailed, Lake, rules
 from tests.support import outside, table
 
 CHECKS = [
@@ -21,6 +21,16 @@ CHECKS = [
     rules.not_null("note", warn_above=1, error_above="90%", sample=0),
     rules.batch_size(min=1),
 ]
+DAY = date(2024, 1, 1)
+TRIP_CHECKS = [
+    rules.accepted_range("fare.amount", min=0, action="quarantine"),
+    rules.row_count(max=3, per="partition", name="few"),
+    rules.null_rate("fare.amount", max=0, by="day"),
+]
+
+
+def trips(amounts, day=1):
+    return table(day=[DAY.replace(day=day)] * len(amounts), fare=[{"amount": n} for n in amounts])
 
 
 def orders(ids, amounts):
@@ -39,11 +49,18 @@ def fill(lake):
         connection.execute("CREATE TABLE shops AS SELECT 1 AS id")
     lake.write("shops", table(id=[2]), checks=[rules.python("any", lambda rows: True)])
     lake.seal("orders")
+    for amounts in ([1, -3], [1, -4]):
+        lake.write("trips", trips(amounts), partition={"day": DAY}, checks=TRIP_CHECKS)
+    lake.write("trips", trips([1] * 4, 2), mode="append", waive={"few": "a busy day"})
+    for n_rows in (5, 6):
+        with suppress(ChecksFailed):
+            lake.write("trips", trips([1] * n_rows, 3), partition={"day": DAY.replace(day=3)})
+    lake.resend(lake.rejections()[-1].id, waive={"few": "another"})
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        with Lake(path=folder, digest=True) as lake:
+        with Lake(path=folder, digest=True, keep_rejected=Path(folder, "rejected")) as lake:
             fill(lake)
         with closing(sqlite3.connect(Path(folder, "catalog.sqlite"), isolation_level=None)) as db:
             db.execute("UPDATE ducklake_metadata SET value = 'data/' WHERE key = 'data_path'")

@@ -5,7 +5,7 @@ import duckdb
 import pytest
 
 from dagster_lakechecks import ChecksFailed, Lake
-from tests.formats.make import CHECKS, orders
+from tests.formats.make import CHECKS, TRIP_CHECKS, orders
 from tests.support import outside, rows
 
 
@@ -37,3 +37,20 @@ def test_a_saved_lake_opens_whole(tmp_path, name):
             assert lake.results("shops").project("check_name").fetchall() == [("any",)]
             with pytest.raises(duckdb.TransactionException, match="orders is sealed"):
                 outside(lake, "DELETE FROM orders")
+
+
+def test_a_saved_lake_keeps_its_rejections_waivers_and_superseded_rows(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format-1c.zip"), tmp_path)
+    with Lake(path=tmp_path, keep_rejected=tmp_path / "rejected") as lake:
+        assert all(rule in [c.rule for c in lake.list_checks("trips")] for rule in TRIP_CHECKS)
+        assert lake.verify().problems == ()
+        resend, busy, *_ = lake.history("trips")
+        assert busy.waived == {"few": "a busy day"}
+        assert resend.writes[0].partitions == ((5, "", "2024-01-03"),)
+        waiting, resent = lake.rejections()
+        assert (waiting.state, resent.state) == ("waiting", "resent")
+
+        lake.resend(waiting.id, waive={"few": "again"})
+        lake.retry_quarantined("trips", fix={"fare": "{amount: -fare.amount}"})
+        sums = rows(lake, "SELECT sum(fare.amount) FROM trips GROUP BY day ORDER BY day")
+        assert sums == [(1 + 4,), (4,), (6,)]

@@ -14,9 +14,11 @@ from dagster_lakechecks.gate.steps import quarantine, superseding, tracking
 from dagster_lakechecks.gate.steps.write import require_reading_slice
 from dagster_lakechecks.model.errors import CommitConflict
 from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.model.result import TableWrite
-from dagster_lakechecks.rulebook.editing import declare
+from dagster_lakechecks.model.options import WriteOptions
+from dagster_lakechecks.model.result import PartitionSize, TableWrite
+from dagster_lakechecks.rulebook.editing import columns_in, declare
 from dagster_lakechecks.writing import pending
+from dagster_lakechecks.writing.partitions import PartitionList
 
 
 def last_steps(read_at: Mapping[str, int], may_differ: bool, has_updates: bool) -> list[Step]:
@@ -88,6 +90,7 @@ def _as_loads(has_updates: bool, session: Session, so_far: Summary) -> Iterator[
         is_batch = any(w.brings_rows for w in so_far.current if w.table == table)
         if (is_batch or n_removed) and superseding.may_have_rows(so_far, table):
             yield from _supersede(session, so_far, table, has_updates)
+        sizes = _sizes(session, table, options, n_added) if is_batch else None
         if n_added and (split := _quarantine(session, so_far, table, has_updates)):
             yield Written.aside(quarantine.table_for(table))
         n_aside = split.bad.count if split else 0
@@ -99,12 +102,22 @@ def _as_loads(has_updates: bool, session: Session, so_far: Summary) -> Iterator[
             n_aside,
             business_date=str(options.business_date) if options.business_date else None,
             is_batch=is_batch,
+            partitions=sizes,
         )
         whole = Written(table, so_far.changes[table], write, options, sums_up=True)
         if split:
             refusal = split.refusal(table, options.max_quarantine)
             whole = replace(whole, set_aside=split.by_check, refusal=refusal)
         yield whole
+
+
+def _sizes(
+    session: Session, table: TableName, options: WriteOptions, n_rows: int
+) -> tuple[PartitionSize, ...] | None:
+    if options.partition is None:
+        return None
+    columns, rows = describe(session, session.table(table)), pending.new_rows(session, table)
+    return PartitionList(table, [options.partition]).sizes(session, columns, rows, n_rows)
 
 
 def _supersede(
@@ -132,7 +145,7 @@ def _quarantine(
     session: Session, so_far: Summary, table: TableName, has_updates: bool
 ) -> quarantine.Split | None:
     """Only inserted rows. To take out one that was updated would lose its earlier values."""
-    declared = declare(so_far.book, so_far.declarations).concerning({table})
+    declared = declare(so_far.book, so_far.declarations, columns_in(session)).concerning({table})
     if not (entries := quarantine.rules_for(so_far, table, so_far.sql_options(table), declared)):
         return None
     columns = describe(session, name := session.table(table))

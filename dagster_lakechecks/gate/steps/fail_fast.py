@@ -45,10 +45,9 @@ class FailFast:
             existing = describe(session, session.table(table)) if table in book.table_ids else ()
             is_left_out = load_ids.has_landed(session, base, book, table, options.load_id)
         self._types = {fold(column.name): column.type for column in existing}
-        book = declare(book, Declaration.of(table, options))
-        entries = with_severities(book, gate.options.severities)
-        may_not_land = is_left_out or options.sequence_by  # a newer row may outdate any row
-        self._entries = [] if may_not_land else [entry for entry in entries if entry.owner == table]
+        self._book, self._existing, self._severities = book, existing, gate.options.severities
+        self._may_not_land = is_left_out or options.sequence_by  # a newer row may outdate any row
+        self._entries: list[Entry] = []
 
     def __call__(self, select: str, columns: Sequence[Column]) -> str:
         if (key := tuple(columns)) not in self._plans:
@@ -67,6 +66,7 @@ class FailFast:
 
     def _plan(self, session: Session, columns: Sequence[Column]) -> tuple[str, str]:
         """The SQL before and after the source. Rules see each value as the table will hold it."""
+        self._entries = [] if self._may_not_land else self._own_entries(columns)
         prefix, alias = unique_name("given"), identifier(self._table.name)
         given = {f"{prefix}_{index}": column for index, column in enumerate(columns)}
         values, names, excuses = list(given), [], []
@@ -97,6 +97,11 @@ class FailFast:
             f"FROM (SELECT {', '.join(values)} FROM ",
             f" AS source({', '.join(given)})) AS {alias}) WHERE {prefix}",
         )
+
+    def _own_entries(self, columns: Sequence[Column]) -> list[Entry]:
+        declared = Declaration.of(self._table, self._options)
+        book = declare(self._book, declared, lambda _: (*self._existing, *columns))
+        return [e for e in with_severities(book, self._severities) if e.owner == self._table]
 
     def _stored_type(self, session: Session, column: Column, given: Type) -> Type | None:
         """None where it depends on the rows."""

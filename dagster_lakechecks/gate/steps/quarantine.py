@@ -212,7 +212,7 @@ def take_back(
     """Remove waiting rows from quarantine, and give them as a source with the fixes applied."""
     if table_for(table) not in namespace.tables:
         raise ConfigError(f"No row of {table} has been quarantined.")
-    _require_expressions(namespace, fix, where)
+    require_expressions(namespace, fix, where)
     source = session.table(table_for(table))
     columns = describe(session, source)
     waits = is_waiting(table, columns)
@@ -244,7 +244,7 @@ def _clash(session: Session, old: Column | None, old_rows: str, new: Column, new
     return True
 
 
-def _require_expressions(namespace: Namespace, fix: Mapping[str, str], where: str | None) -> None:
+def require_expressions(namespace: Namespace, fix: Mapping[str, str], where: str | None) -> None:
     if not isinstance(fix, Mapping) or not all(
         isinstance(text, str) for text in (*fix, *fix.values(), where or "")
     ):

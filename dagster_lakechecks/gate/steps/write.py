@@ -21,7 +21,7 @@ from dagster_lakechecks.checking.change import Measured
 from dagster_lakechecks.gate.effects import Step, Summary, Written
 from dagster_lakechecks.gate.steps import load_ids, quarantine, superseding, tracking
 from dagster_lakechecks.gate.steps.fail_fast import FailFast
-from dagster_lakechecks.model.errors import CommitConflict, ConfigError
+from dagster_lakechecks.model.errors import CommitConflict, ConfigError, InvalidData
 from dagster_lakechecks.model.names import (
     CHECKS_SCHEMA,
     INTERNAL_SCHEMA,
@@ -30,14 +30,21 @@ from dagster_lakechecks.model.names import (
     fold,
 )
 from dagster_lakechecks.model.options import WriteOptions
-from dagster_lakechecks.model.result import TableWrite
+from dagster_lakechecks.model.result import PartitionSize, TableWrite
 from dagster_lakechecks.model.source import Partition, Query
 from dagster_lakechecks.rulebook.book import Entry
-from dagster_lakechecks.rulebook.editing import Declaration, declare, differs, unstorable
+from dagster_lakechecks.rulebook.editing import (
+    Declaration,
+    columns_in,
+    declare,
+    differs,
+    unstorable,
+)
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.reading import Reading, read
 from dagster_lakechecks.writing import feed
+from dagster_lakechecks.writing.partitions import PartitionList
 from dagster_lakechecks.writing.slices import partition_keys
 
 if TYPE_CHECKING:
@@ -149,7 +156,9 @@ def _write(
         quarantine.keep_on_record(session, so_far, table, prepared.outdated)
     started = time.perf_counter()
     book = so_far.book.with_table(table)
-    declared = declare(book, so_far.declarations + Declaration.of(table, options))
+    declarations = so_far.declarations + Declaration.of(table, options)
+    declared = declare(book, declarations, columns_in(session, {table: prepared.columns}))
+    write = replace(write, partitions=_sizes(session, prepared, batch, options))
     entries, seconds = declared.concerning({table}), time.perf_counter() - started
     quarantining = quarantine.rules_for(so_far, table, options, entries)
     if split := quarantine.set_aside(session, so_far, prepared, quarantining, measured):
@@ -186,6 +195,15 @@ def _write(
         seconds=seconds,
         measured=measured,
     )
+
+
+def _sizes(
+    session: Session, prepared: writing.Prepared, batch: writing.Batch, options: WriteOptions
+) -> tuple[PartitionSize, ...] | None:
+    if options.partition is None:
+        return None
+    partitions = PartitionList(prepared.table, [options.partition])
+    return partitions.sizes(session, prepared.columns, prepared.rows, batch.n_rows)
 
 
 def claim_for(gate: Gate, writes: Sequence[Write]) -> Claim | None:
@@ -225,7 +243,9 @@ def staged(gate: Gate, write: Write, *, is_still: bool = False) -> Iterator[Writ
     with batch:
         in_python = unstorable(Declaration.of(table, write.options), Namespace(database.alias))
         if batch.n_rows >= _WORTH_A_PRECHECK or in_python:
-            with database.translating_errors(f"compare the rows with {table}"):
+            # The write finds the same under the lock, where a rejected batch is kept.
+            later = () if gate.options.keep_rejected is None else (InvalidData,)
+            with suppress(*later), database.translating_errors(f"compare the rows with {table}"):
                 _precheck(gate, write, batch, in_python)
         yield replace(write, batch=batch, staged_at=at)
 

@@ -67,7 +67,10 @@ def how_to_retry(table: TableName) -> str:
     parts = (table.schema, table.name)
     name = parts if "." in "".join(parts) else ".".join(parts)
     call = code(f"lake.retry_quarantined({name!r})")
-    return f"Once the cause is mended, {call} sends quarantined rows through the gate again."
+    return (
+        f"Once the cause is mended, {call} sends quarantined rows through the gate again. "
+        "For a merge, give it the same `key` and `sequence_by`."
+    )
 
 
 def partition_range(keys: Sequence[str]) -> str:
