@@ -10,7 +10,7 @@ from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.options import Mode
-from dagster_lakechecks.model.result import PartitionSize, TableWrite
+from dagster_lakechecks.model.result import WHOLE, PartitionSize, TableWrite
 from dagster_lakechecks.rules.kinds._kind import Measurement
 
 Measured = MutableMapping[tuple[str, str], Measurement]
@@ -66,16 +66,26 @@ def partition_sizes(
     batches = [(write, size) for write in writes if (size := batch_size(write)) is not None]
     day = next((w.business_date for w, _ in reversed(batches) if w.business_date), None)
     for write, size in batches:
-        told = [PartitionSize(size, None, day)] if write.partitions is None else write.partitions
-        for each in told:
+        series = None if write.partitions is None else WHOLE
+        for each in write.partitions or [PartitionSize(size, series, day)]:
             sizes[each.series, each.start] += each.rows
-    match list(sizes), (dagster or {}).get("assets"):
-        # Older stamps, and SQL with no partition_expr, give one size for a whole backfill.
-        case [(None, _)], [{"partitions": [_, _, *_] as keys}, *others] if all(
-            isinstance(other, dict) and other.get("partitions") == keys for other in others
-        ):
-            return [PartitionSize(round(sizes.total() / len(keys)))] * len(keys)
+    # Older stamps, and SQL with no partition_expr, give one size for a whole backfill.
+    if (
+        batches
+        and not any(write.partitions for write, _ in batches)
+        and (n := _n_keys(dagster)) > 1
+    ):
+        return [PartitionSize(round(sizes.total() / n))] * n
     return [PartitionSize(rows, *which) for which, rows in sizes.items()]
+
+
+def _n_keys(dagster: Mapping[str, Any] | None) -> int:
+    """The partitions that all assets of a commit share. A stamp's `dagster` can be anything."""
+    match (dagster or {}).get("assets"):
+        case [{"partitions": list(keys)}, *others]:
+            alike = (isinstance(each, dict) and each.get("partitions") == keys for each in others)
+            return len(keys) * all(alike)
+    return 0
 
 
 class Partitions(Protocol):

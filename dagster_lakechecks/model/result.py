@@ -13,6 +13,8 @@ ReportStatus = Literal["passed", "warned", "failed", "unvalidated"]
 Scope = Literal["table", "load"]
 Method = Literal["full", "incremental", "carried"]
 Cell = str | int | float | bool | None
+WHOLE = "whole"
+"""The series of the batches that name no partition."""
 IN_PYTHON = "python"
 """The fingerprint of a rule that the lake does not hold."""
 
@@ -140,7 +142,7 @@ class PartitionSize(NamedTuple):
 
     rows: int
     series: str | None = None
-    """A digest of its values that are no times. None where the load named no partition."""
+    """A digest of its values that are no times, or `WHOLE`. None where the stamp does not say."""
     start: str | None = None
     """Its date or time, in ISO form."""
 
@@ -168,8 +170,8 @@ class TableWrite:
     """A gated connection's SQL brought these rows, and rules about loads take them for one."""
     rows_left_out: int = 0
     """The rows of a change feed that did not land: deletes, and those that a newer one outdated."""
-    partitions: tuple[PartitionSize, ...] | None = field(default=None, repr=False)
-    """None for a write that names none."""
+    partitions: tuple[PartitionSize, ...] | None = field(default=(), repr=False)
+    """None in the stamps of earlier releases."""
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,7 @@ class Stamp:
                 "status": self.status,
                 "base_snapshot": self.base_snapshot,
                 "writes": [_encode_write(write) for write in self.writes],
+                "lists_partitions": True,
                 "checks": [_encode_check(result) for result in self.report],
                 **{name: value for name, value in optional.items() if value},
                 **self.sealing.to_json(),
@@ -120,7 +121,7 @@ class Stamp:
                 base_snapshot=base,
                 report=Report(tuple(_decode_check(c, tables) for c in body["checks"]), base),
                 status=_typed(body["status"], str),
-                writes=tuple(map(_decode_write, body["writes"])),
+                writes=tuple(_decode_write(w, "lists_partitions" in body) for w in body["writes"]),
                 commit_id=body.get("commit_id"),
                 engine=body.get("engine"),
                 metadata=_typed(body.get("metadata", {}), dict),
@@ -185,11 +186,11 @@ def _encode_write(write: TableWrite) -> dict[str, Any]:
             for name in (*_OPTIONAL_WRITE_FIELDS, "schema_changes")
             if (value := getattr(write, name))
         },
-        **({} if write.partitions is None else {"partitions": write.partitions[-_MOST_SIZES:]}),
+        **({"partitions": write.partitions[-_MOST_SIZES:]} if write.partitions else {}),
     }
 
 
-def _decode_write(entry: Mapping[str, Any]) -> TableWrite:
+def _decode_write(entry: Mapping[str, Any], is_sized: bool) -> TableWrite:
     for count in ("rows_removed", "rows_quarantined", "rows_left_out"):
         _typed(entry.get(count, 0), int)
     return TableWrite(
@@ -198,7 +199,7 @@ def _decode_write(entry: Mapping[str, Any]) -> TableWrite:
         rows=_typed(entry["rows"], int),
         table_id=entry.get("table_id"),
         schema_changes=tuple(entry.get("schema_changes", ())),
-        partitions=tuple(map(_decode_size, entry["partitions"])) if "partitions" in entry else None,
+        partitions=tuple(map(_decode_size, entry.get("partitions", ()))) if is_sized else None,
         **{name: entry[name] for name in _OPTIONAL_WRITE_FIELDS if name in entry},
     )
 

@@ -67,8 +67,8 @@ class PartitionList:
 
     def sizes(
         self, session: Session, columns: Sequence[Column], rows: str, n_rows: int
-    ) -> tuple[PartitionSize, ...] | None:
-        """How the `n_rows` of a batch fall. None where the partitions can't be told apart."""
+    ) -> tuple[PartitionSize, ...]:
+        """How the `n_rows` of a batch fall. Nothing where the partitions can't be told apart."""
         with suppress(ConfigError):
             counts = {0: n_rows}
             if len(self._singles) > 1:
@@ -76,7 +76,7 @@ class PartitionList:
                 query = f"SELECT {index}, count(*) FROM {rows} WHERE {within} GROUP BY 1"
                 counts = dict(session.execute(query))
             return tuple(_size(each, counts.get(i, 0)) for i, each in enumerate(self._singles))
-        return None
+        return ()
 
 
 def _gathered(singles: Sequence[Single]) -> Iterator[Single]:

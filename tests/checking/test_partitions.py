@@ -120,3 +120,11 @@ def test_like_weekdays_are_compared(lake):
     assert rejected(lake, {27: 10}).value == 4
     assert load(lake, {27: 2, 28: 10}).report.status == "passed"
     assert rejected(lake, {29: 2}).value == -0.8
+
+
+def test_whole_loads_and_partitions_are_not_compared(lake):
+    whole = table(day=[day(-1)] * 100, region=["eu"] * 100, x=[1] * 100)
+    for _ in range(3):
+        lake.write("t", whole, checks=[rules.volume_change(max_drop=0.5, max_spike=0.5)])
+    assert load(lake, {0: 2, 1: 2, 2: 2, 3: 2}).report.results[0].status == "skipped"
+    assert lake.write("t", whole).report.status == "passed"

@@ -90,7 +90,7 @@ def _as_loads(has_updates: bool, session: Session, so_far: Summary) -> Iterator[
         is_batch = any(w.brings_rows for w in so_far.current if w.table == table)
         if (is_batch or n_removed) and superseding.may_have_rows(so_far, table):
             yield from _supersede(session, so_far, table, has_updates)
-        sizes = _sizes(session, table, options, n_added) if is_batch else None
+        sizes = _sizes(session, table, options, n_added) if is_batch else ()
         if n_added and (split := _quarantine(session, so_far, table, has_updates)):
             yield Written.aside(quarantine.table_for(table))
         n_aside = split.bad.count if split else 0
@@ -113,9 +113,9 @@ def _as_loads(has_updates: bool, session: Session, so_far: Summary) -> Iterator[
 
 def _sizes(
     session: Session, table: TableName, options: WriteOptions, n_rows: int
-) -> tuple[PartitionSize, ...] | None:
+) -> tuple[PartitionSize, ...]:
     if options.partition is None:
-        return None
+        return ()
     columns, rows = describe(session, session.table(table)), pending.new_rows(session, table)
     return PartitionList(table, [options.partition]).sizes(session, columns, rows, n_rows)
 

@@ -199,9 +199,9 @@ def _write(
 
 def _sizes(
     session: Session, prepared: writing.Prepared, batch: writing.Batch, options: WriteOptions
-) -> tuple[PartitionSize, ...] | None:
+) -> tuple[PartitionSize, ...]:
     if options.partition is None:
-        return None
+        return ()
     partitions = PartitionList(prepared.table, [options.partition])
     return partitions.sizes(session, prepared.columns, prepared.rows, batch.n_rows)
 

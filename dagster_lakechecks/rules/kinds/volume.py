@@ -12,7 +12,7 @@ from itertools import islice, tee
 from typing import Any, Unpack
 
 from dagster_lakechecks.model.errors import InvalidRule
-from dagster_lakechecks.model.result import PartitionSize
+from dagster_lakechecks.model.result import WHOLE, PartitionSize
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import require_count
 from dagster_lakechecks.rules.kinds import _arguments as given
@@ -116,8 +116,6 @@ class VolumeChange(LoadKind, made_by=volume_change, dimension="volume"):
             self._against(size, history(size.series, bool(size.start), self._weekday(today, size)))
             for size in evidence.sizes
         ]
-        if not found:
-            return Measurement(None, "The load has no partition.")
         worst = max(found, key=lambda m: (bool(m.broken), m.broken is False, abs(m.value or 0)))
         if (n_broken := sum(bool(each.broken) for each in found)) > 1:
             return replace(worst, note=f"{worst.note} {n_broken:,} partitions are out of bounds.")
@@ -143,8 +141,8 @@ class VolumeChange(LoadKind, made_by=volume_change, dimension="volume"):
         least = self.spec["min_history"]
         own = known = last(lambda other: None in (series, other) or series == other)
         # A partition with no time, such as a month's number, may be loaded only once.
-        if len(own) < least and not is_dated:
-            known = last(lambda _: True)
+        if len(own) < least and not is_dated and series != WHOLE:
+            known = last(lambda other: other != WHOLE)
         if len(known) < least:
             return f"It needs {least} earlier loads, and has {len(known)}."
         return own or known
@@ -156,7 +154,7 @@ class VolumeChange(LoadKind, made_by=volume_change, dimension="volume"):
         moves = ((usual - n_rows, self.spec["max_drop"]), (n_rows - usual, self.spec["max_spike"]))
         broken = any(by > usual * Fraction(str(share)) for by, share in moves if share is not None)
         note = f"The batch has {n_rows:,} rows, and the usual load {float(usual):,.15g}."
-        if size.series is not None:
+        if size.series not in (None, WHOLE):
             which = f"The partition of {size.start[:10]}" if size.start else "A partition"
             note = f"{which} has {n_rows:,} rows, and the usual one {float(usual):,.15g}."
         return Measurement(broken, note, float(n_rows / usual - 1) if usual else None)
