@@ -11,15 +11,19 @@ from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration
 
 
+def known(book: Rulebook, declarations: Iterable[Declaration]) -> list[str]:
+    declared = (rule.name_on(each.table) for each in declarations for rule in each.rules)
+    return [*(entry.name for entry in book), *declared]
+
+
 def require_known(
     waive: Mapping[str, str], book: Rulebook, declarations: Iterable[Declaration]
 ) -> None:
     """A check that this load does not meet is no mistake: a run's waiver goes to all its loads."""
-    known = [entry.name for entry in book]
-    known += [rule.name_on(each.table) for each in declarations for rule in each.rules]
+    names = known(book, declarations)
     for name in waive:
-        if fold(name) not in map(fold, known):
-            hint = did_you_mean(name, known) or " list_checks() names them."
+        if fold(name) not in map(fold, names):
+            hint = did_you_mean(name, names) or " list_checks() names them."
             raise ConfigError(f"There is no check {name!r} to waive. Nothing was written.{hint}")
 
 

@@ -1,6 +1,6 @@
 """Whether a later commit has changed the rows that a kept batch would take the place of."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from dagster_lakechecks import writing
 from dagster_lakechecks.audit.timeline import Timeline
@@ -17,28 +17,41 @@ RESENT_KEY = "resent"
 
 
 def why_overtaken(
-    session: Session, timeline: Timeline, write: Write, since: int, rejection: str
+    session: Session,
+    timeline: Timeline,
+    write: Write,
+    since: int,
+    older: Collection[str],
 ) -> str | None:
+    """The resends of the `older` rejections don't count."""
     table, options = write.table, write.options
     if (table_id := timeline.id_at(table, timeline.latest)) is None:
-        return None
+        later = (commit for id_, commit in timeline.commits.items() if id_ > since)
+        was_made = any(table in commit.changes.created for commit in later)
+        return f"{table} has been made since, and then dropped or renamed" if was_made else None
     if any(id_ not in timeline.commits for id_ in range(since + 1, timeline.latest)):
         return "commits since then have expired with no record"
-    # Only a replace outdates what would otherwise have been added to, or ordered by its sequence.
-    gives_way = options.mode == "append" or bool(options.sequence_by)
-    for run in _later_commits(timeline, write, table_id, since, rejection):
-        for commits in [[c] for c in run if _replaces(c, table_id)] if gives_way else [run]:
+    for run in _later_commits(timeline, write, table_id, since, older):
+        # A merge looks at each commit, since a key may have come and gone in between.
+        for commits in [run] if options.mode == "replace" else [[commit] for commit in run]:
             first, last = commits[0].id, commits[-1].id
+            is_replace = _replaces(commits[0], table_id)
+            if options.mode == "append" and not is_replace:
+                continue
             which = f"snapshot {last}" if first == last else f"snapshots {first} to {last}"
             if not {first - 1, last} <= timeline.live:
                 return f"{which} changed {table}, and what it held before has expired"
-            if _differs(session, timeline, write, table_id, first - 1, last):
+            before, after = (_Held(session, timeline, table_id, at) for at in (first - 1, last))
+            by_slice = options.mode != "merge" or (options.sequence_by and is_replace)
+            if (by_slice and _slice_differs(write, before, after)) or (
+                options.mode == "merge" and _keys_differ(write, before, after)
+            ):
                 return f"a later load has replaced its rows of {table}, in {which}"
     return None
 
 
 def _later_commits(
-    timeline: Timeline, write: Write, table_id: int, since: int, rejection: str
+    timeline: Timeline, write: Write, table_id: int, since: int, older: Collection[str]
 ) -> Iterator[list[Snapshot]]:
     """Those that wrote the table, in runs between the resends of earlier rejections."""
     run: list[Snapshot] = []
@@ -47,7 +60,7 @@ def _later_commits(
         if table_id in commit.changes.table_ids or (
             is_new and write.table in commit.changes.created
         ):
-            if not commit.stamp or commit.stamp.metadata.get(RESENT_KEY, rejection) >= rejection:
+            if not commit.stamp or commit.stamp.metadata.get(RESENT_KEY) not in older:
                 run.append(commit)
             elif run:
                 yield run
@@ -65,29 +78,52 @@ def _replaces(commit: Snapshot, table_id: int) -> bool:
     )
 
 
-def _differs(
-    session: Session, timeline: Timeline, write: Write, table_id: int, before: int, after: int
-) -> bool:
-    """Whether the write's rows of the table are other ones at the later snapshot."""
+class _Held:
+    """A table at a snapshot, as `held`. It has no `rows` if it was not there yet."""
 
-    def counts(snapshot: int) -> tuple[int, ...]:
-        if (name := timeline.name_at(table_id, snapshot)) is None:
-            return 0, 0
-        rows = f"{session.table(name)} AS held AT (VERSION => {snapshot:d})"
-        columns = describe(session, f"(FROM {rows})")
-        is_later = f"held.snapshot_id > {before:d}" if pending.are_told(columns) else "true"
-        taken, types = "true", {fold(column.name): column.type for column in columns}
-        if write.options.partition is not None:
-            taken = writing.partition_predicate(session, name, columns, write.options.partition)
-        elif write.batch and (key := write.options.key) and not write.options.sequence_by:
-            same = " AND ".join(
-                f"held.{quoted} = TRY_CAST(sent.{quoted} AS {types.get(fold(column), 'VARCHAR')})"
-                for column in key
-                for quoted in [identifier(column)]
-            )
-            taken = f"EXISTS (FROM {write.batch.relation} AS sent WHERE {same})"
-        query = f"SELECT count(*), count(*) FILTER ({is_later}) FROM {rows} WHERE {taken}"
-        return session.execute(query)[0]
+    def __init__(self, session: Session, timeline: Timeline, table_id: int, snapshot: int) -> None:
+        self.session, self.snapshot = session, snapshot
+        name = timeline.name_at(table_id, snapshot)
+        self.rows = name and f"{session.table(name)} AS held AT (VERSION => {snapshot:d})"
+        self.columns = describe(session, f"(FROM {self.rows})") if name else ()
 
-    (n_before, _), (n_after, n_later) = counts(before), counts(after)
-    return bool(n_later) or n_before != n_after
+    def count(self, condition: str) -> int:
+        query = f"SELECT count(*) FROM {self.rows} WHERE {condition}"
+        return self.session.value(query) if self.rows else 0
+
+    def written_after(self, earlier: "_Held") -> str:
+        is_told = pending.are_told(self.columns)
+        return f"held.snapshot_id > {earlier.snapshot:d}" if is_told else "true"
+
+    def is_like_sent(self, names: Sequence[str]) -> str:
+        types = {fold(column.name): column.type for column in self.columns}
+        return " AND ".join(
+            f"held.{quoted} = TRY_CAST(sent.{quoted} AS {type_})" if type_ else "false"
+            for name in names
+            for quoted, type_ in [(identifier(name), types.get(fold(name)))]
+        )
+
+
+def _slice_differs(write: Write, before: _Held, after: _Held) -> bool:
+    def taken(held: _Held) -> str:
+        if (partition := write.options.partition) is None or not held.rows:
+            return "true"
+        return writing.partition_predicate(held.session, write.table, held.columns, partition)
+
+    is_rewritten = after.count(f"({taken(after)}) AND {after.written_after(before)}")
+    return bool(is_rewritten) or before.count(taken(before)) != after.count(taken(after))
+
+
+def _keys_differ(write: Write, before: _Held, after: _Held) -> bool:
+    """A key is matched in all partitions. A sequence can't order a tie, or a row that is gone."""
+    assert write.batch
+    sent, key = f"{write.batch.relation} AS sent", write.options.key
+    given = {fold(column.name) for column in write.batch.columns}
+    if not given.issuperset(map(fold, rivalling := [*key, *write.options.sequence_by])):
+        return False  # the write will say what it lacks
+    is_rival = f"EXISTS (FROM {sent} WHERE {after.is_like_sent(rivalling)})"
+    if after.count(f"{after.written_after(before)} AND {is_rival}"):
+        return True
+    is_gone = f"NOT EXISTS (FROM {after.rows} WHERE {after.is_like_sent(key)})"
+    lost = f"(FROM {sent} WHERE {is_gone}) AS sent"
+    return bool(before.count(f"EXISTS (FROM {lost} WHERE {before.is_like_sent(key)})"))

@@ -10,6 +10,7 @@ from dagster_lakechecks.audit import rejections
 from dagster_lakechecks.audit.timeline import Timeline
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import describe
+from dagster_lakechecks.gate import waivers
 from dagster_lakechecks.gate.effects import Step, Summary, Written
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.rejected import records
@@ -23,6 +24,7 @@ from dagster_lakechecks.model.result import Commit
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.rulebook.book import Rulebook
+from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.rules.kinds._kind import KINDS
 from dagster_lakechecks.sql.quoting import identifier
 
@@ -38,7 +40,7 @@ def resend(
     if rejection is None:
         raise ConfigError(f"There is no rejection {id_!r}. It may have expired: see rejections().")
     if not rejection.can_resend:
-        _refuse(id_, "its transaction did more than write these batches")
+        _refuse(id_, "its transaction did more than write these batches, or held a Query")
     book = gate.book()
     quarantine.require_expressions(book.namespace, fix, None)
     names = {fold(name) for kept in record["batches"] for name, _ in kept["columns"]}
@@ -56,7 +58,8 @@ def resend(
             table = _name_now(id_, kept, book)
             batch = batches.enter_context(_staged(gate, table, kept, rows.query, fix))
             writes.append(Write(table, None, _options(kept, book, table, code), batch))
-        options = _commit_options(id_, record, given)
+        declared_now = [each for w in writes for each in Declaration.of(w.table, w.options)]
+        options = _commit_options(id_, record, given, waivers.known(book, declared_now))
         steps: list[Step] = [_admit(id_, record, writes), *writes, _note(id_, writes[0].table)]
         return _on_its_terms(gate, record["terms"]).run(steps, f"resend {id_}", options)
 
@@ -112,15 +115,19 @@ def _not_kept(rows: object) -> NoReturn:
     raise LookupError("Its code is not kept. Give the rule to resend in checks=[…], or waive it.")
 
 
-def _commit_options(id_: str, record: Kept, given: CommitOptions) -> CommitOptions:
-    then = record["commit"]
+def _commit_options(
+    id_: str, record: Kept, given: CommitOptions, checks: Sequence[str]
+) -> CommitOptions:
+    then, known = record["commit"], set(map(fold, checks))
+    # A check may have been dropped since, or have been known only to the run's definitions.
+    waived = {name: reason for name, reason in then["waive"].items() if fold(name) in known}
     return replace(
         given,
         author=given.author or then["author"],
         message=given.message or then["message"],
         metadata={**then["metadata"], **given.metadata, RESENT_KEY: id_},
         action=then["action"],
-        waive={**then["waive"], **given.waive},
+        waive={**waived, **given.waive},
         seals={TableName(*table): True for table in record["seals"]},
         is_repeat=True,
     )
@@ -141,15 +148,15 @@ def _on_its_terms(gate: Gate, then: Kept) -> Gate:
 
 def _admit(id_: str, record: Kept, writes: Sequence[Write]) -> Step:
     def step(session: Session, so_far: Summary) -> list[Written]:
-        if id_ in rejections.resent_ids(session):
+        if id_ in (resent := rejections.resent_ids(session)):
             raise ConfigError(f"The rejection {id_} has been resent already. Nothing was written.")
-        timeline = Timeline(session.database)
+        timeline, older = Timeline(session.database), {each for each in resent if each < id_}
         for kept, write in zip(record["batches"], writes, strict=True):
             if _name_now(id_, kept, so_far.book) != write.table:
                 _refuse(id_, f"{write.table} has just been renamed")
             if gone := _lost_columns(session, kept, write.table):
                 _refuse(id_, f"{write.table} no longer has the column {gone[0]!r}")
-            if why := why_overtaken(session, timeline, write, record["base_snapshot"], id_):
+            if why := why_overtaken(session, timeline, write, record["base_snapshot"], older):
                 _refuse(id_, why)
         return []
 

@@ -1,9 +1,11 @@
 """Rejected loads are kept whole, and land at most once."""
 
 import pickle
+from contextlib import nullcontext
 from datetime import UTC, date, datetime, timedelta
 
 import duckdb
+import pyarrow as pa
 import pytest
 
 from dagster_lakechecks import ChecksFailed, ConfigError, InvalidData, Lake, Query, Window, rules
@@ -134,6 +136,57 @@ def test_a_resend_undoes_no_later_load(lake, rejected, later, lands):
 
     landed = {n for (n,) in rows(lake, "SELECT n FROM t")}
     assert (7 in landed, 5 in landed) == (lands and rejected != FEED, len(later[0]) > 0)
+
+
+@pytest.mark.e2e
+@pytest.mark.parametrize(
+    ("rejected", "later", "lands"),
+    [
+        (FEED, (batch(3, 0), {**FEED, "delete_when": "n = 0"}), False),
+        (FEED, (batch(2, 5), FEED), False),
+        (FEED, (batch(3, 0, k=2), {**FEED, "delete_when": "n = 0"}), True),
+        (MERGE | at(2), (batch(3, 5), MERGE | at(3)), False),
+        (MERGE | at(2), (batch(2, 5, k=2), MERGE | at(2)), True),
+        ({}, (batch(3, 5), {"metadata": {"resent": "0"}}), False),
+    ],
+    ids=["deleted", "tie", "other deleted", "moved", "other key", "own metadata"],
+)
+def test_a_resend_undoes_no_later_change_of_its_keys(lake, rejected, later, lands):
+    lake.write("t", pa.concat_tables([batch(1, 1), batch(1, 1, k=2)]))
+    id_ = reject(lake, batch(2, -7), **rejected)
+    lake.write("t", later[0], **later[1])
+    with nullcontext() if lands else pytest.raises(ConfigError, match="a later load"):
+        lake.resend(id_, fix=ABS)
+    assert ((7,) in rows(lake, "SELECT n FROM t")) == lands
+
+
+@pytest.mark.e2e
+@pytest.mark.parametrize("merge", [MERGE, FEED])
+def test_a_key_that_has_come_and_gone_is_not_brought_back(lake, merge):
+    lake.write("t", batch(1, 1, k=2))
+    id_ = reject(lake, batch(1, -7), **merge)
+    for n in (5, 0):
+        lake.write("t", batch(2, n), **merge, delete_when="n = 0")
+    with pytest.raises(ConfigError, match="a later load"):
+        lake.resend(id_, fix=ABS)
+
+
+@pytest.mark.e2e
+def test_a_first_load_does_not_bring_back_a_table_that_has_gone(lake):
+    id_ = reject(lake, table(n=[-1]))
+    lake.write("t", table(n=[2]))
+    lake.rename_table("t", "u")
+    with pytest.raises(ConfigError, match="dropped or renamed"):
+        lake.resend(id_, fix=ABS)
+
+
+@pytest.mark.e2e
+def test_the_waiver_of_a_check_that_has_gone_stops_no_resend(lake):
+    lake.write("t", table(n=[1]), checks=[rules.unique("n", name="once")])
+    id_ = reject(lake, table(n=[-1, -1]), waive={"once": "agreed"})
+    assert lake.resend(id_, fix=ABS, dry_run=True).report["once"].waiver == "agreed"
+    lake.drop_checks("once")
+    assert lake.resend(id_, fix=ABS).report.status == "passed"
 
 
 def test_rejections_of_one_key_land_in_their_order_only(lake):
