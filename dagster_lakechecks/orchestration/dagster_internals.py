@@ -96,6 +96,16 @@ def deployed_specs(step: dg.OpExecutionContext) -> list[dg.AssetSpec]:
     return [graph.get(key).to_asset_spec() for key in graph.materializable_asset_keys]
 
 
+def deployed_resources(step: dg.OpExecutionContext) -> dict[dg.AssetKey, list[object]]:
+    """Those of each such asset, as defined. None stands for one that is configured at launch."""
+    graph = _deployed_graph(step)
+    return {
+        key: [getattr(each.resource_fn, "__self__", None) for each in used.values()]
+        for key in graph.materializable_asset_keys
+        for used in [graph.get(key).assets_def.resource_defs]
+    }
+
+
 def deployed_check_specs(step: dg.OpExecutionContext) -> list[dg.AssetCheckSpec]:
     graph = _deployed_graph(step)
     return [graph.get_check_spec(key) for key in graph.asset_check_keys]

@@ -59,6 +59,7 @@ def _changed(
     stored: dict[str | None, list[Entry]] = {}
     for entry in book:
         stored.setdefault(entry.record.origin, []).append(entry)
+    deployed = [declaration for declaration in deployed if declaration.origin]
     n_named = Counter(declaration.table for declaration in deployed)
     for declaration in deployed:
         table, own = declaration.table, stored.get(declaration.origin, [])
