@@ -9,7 +9,7 @@ from dagster_lakechecks.model.constants import decode
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rules.kinds._kind import KINDS, RowKind, kind_of
-from dagster_lakechecks.rules.kinds._paths import OF_OWN_TABLE, Paths, parts
+from dagster_lakechecks.rules.kinds._paths import OF_OWN_TABLE, Path, Paths, parts
 from dagster_lakechecks.sql.renaming import Rename, Rewriter, Unsure
 
 _STORED_AS = {"columns": "by", "column": "columns", "field": "fields"}
@@ -41,6 +41,8 @@ def with_sql(rule: Rule, owner: TableName, paths: Paths, rewriter: Rewriter) -> 
         groups = (parts(paths, name, other == rename.table)[0] for name in spec.get("groups", ()))
         for name in (name for name in groups if fold(name) in rename.columns):
             raise Unsure(f"takes {name} for a column of both {owner} and {other}")
+    for path in (p for p in paths if (other if p.of_other else owner) == rename.table):
+        _require_same_field(path, rewriter)
     is_query = "sql" in spec and not isinstance(kind_of(rule, owner), RowKind)
     source = spec["sql"] if is_query else owner
     for key in spec.keys() & {"sql", "where"}:
@@ -49,6 +51,16 @@ def with_sql(rule: Rule, owner: TableName, paths: Paths, rewriter: Rewriter) -> 
         else:
             spec[key] = rewriter.expression(spec[key], source, owner.schema)
     return _with_spec(rule, spec)
+
+
+def _require_same_field(path: Path, rewriter: Rewriter) -> None:
+    """A column that really has a dot in its name wins over a struct's field."""
+    rename = rewriter.rename
+    columns = {fold(rename.column(name)) for name in rewriter.columns_of(rename.table)}
+    name = rename.column(path.column)
+    for part in path.name[len(path.column) + 1 :].split("."):
+        if fold(name := f"{name}.{part}") in columns:
+            raise Unsure(f"would take the column {name} for the field {path.name}")
 
 
 def _other_table(rule: Rule, owner: TableName) -> TableName | None:

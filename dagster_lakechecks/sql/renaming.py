@@ -13,6 +13,7 @@ _LISTS_OF_NAMES = (
     *("using_columns", "column_name_alias", "aliases"),
     *("exclude_list", "qualified_exclude_list", "rename_list"),
 )
+_TAKE_ARGUMENTS_NAMES = ("struct_pack", "struct_insert", "struct_update", "alias")
 
 
 @dataclass(frozen=True)
@@ -203,7 +204,10 @@ def _goes_by_all_names(node: Node, whole_rows: set[str]) -> bool:
 
 
 def _listed_names(node: Node) -> Iterator[str]:
-    """The columns that it names otherwise than by an expression."""
+    """The columns whose names it uses, and not just their values."""
+    if fold(node.get("function_name", "")) in _TAKE_ARGUMENTS_NAMES:
+        unnamed = (child for child in node["children"] if not child["alias"])
+        yield from (name for child in unnamed for name in child.get("column_names", ())[-1:])
     yield from (entry["key"] for entry in node.get("replace_list", ()))
     for item in (item for key in _LISTS_OF_NAMES for item in node.get(key, ())):
         parts = (

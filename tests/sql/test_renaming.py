@@ -47,6 +47,8 @@ def test_a_name_is_replaced_where_it_is_sure_to_be_meant(sql, old, new):
         ("FROM t NATURAL JOIN u", "a", "x"),
         ("FROM t UNION ALL BY NAME FROM u", "a", "x"),
         ("SELECT to_json(t) ->> 'b' FROM t", "b", "x"),
+        ("SELECT to_json(struct_pack(b)) ->> 'b' FROM t", "b", "x"),
+        ("SELECT to_json(struct_insert(s, t.b)) ->> 'b' FROM t", "b", "x"),
         ("SELECT user FROM t", "b", "user"),
         ("WITH t AS (FROM u) FROM t", "t", "v"),
         ("FROM t, u AS v", "t", "v"),

@@ -58,12 +58,16 @@ def record(session: Session, base_snapshot: int, table: TableName, load_id: str)
     )
 
 
-def move(session: Session, table: TableName, to: TableName | None) -> int:
-    """Give a table's ids to its new name, or with None forget them. Gives the rows changed."""
-    loads, whose = session.table(LOADS_TABLE), "WHERE table_schema = ? AND table_name = ?"
-    # Those of an earlier table of the new name would keep loads out that never landed here.
-    n_rows: int = session.value(f"DELETE FROM {loads} {whose}", [*(to or table).folded])
-    if to is not None:
-        update = f"UPDATE {loads} SET table_schema = ?, table_name = ? {whose}"
-        n_rows += session.value(update, [*to.folded, *table.folded])
-    return n_rows
+def forget(session: Session, table: TableName) -> int:
+    """Gives the number of ids."""
+    delete = f"DELETE FROM {session.table(LOADS_TABLE)} WHERE table_schema = ? AND table_name = ?"
+    return int(session.value(delete, [*table.folded]))
+
+
+def move(session: Session, table: TableName, to: TableName) -> int:
+    """Give a table's ids to its new name. Gives their number."""
+    update = (
+        f"UPDATE {session.table(LOADS_TABLE)} SET table_schema = ?, table_name = ? "
+        "WHERE table_schema = ? AND table_name = ?"
+    )
+    return int(session.value(update, [*to.folded, *table.folded]))

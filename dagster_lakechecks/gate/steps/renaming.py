@@ -117,9 +117,12 @@ class Renaming:
         _alter(session, rename)
         yield from [Gone(table, to)] if rename.moves else []
         yield from _stamped(to, *(f"renamed {change}" for change in rename.parts))
-        yield from _move_quarantine(session, namespace, rename, names, doing)
+        is_back = rename.moves and _had_name_last(session, book.table_ids[table], to)
+        stays = is_back and aside not in namespace.tables
+        of_rows = replace(rename, table=to) if stays else rename
+        yield from _move_quarantine(session, namespace, of_rows, names, doing)
         if rename.moves:
-            yield from _move_load_ids(session, book, table, to)
+            yield from _move_load_ids(session, book, table, to, is_back)
         now = shelf.reread(session, so_far.base, book)
         yield from _store(session, so_far, now, plan.applied(now, columns_in(session)), to, doing)
 
@@ -203,8 +206,7 @@ def _store(
     broken = []
     for each in renaming.dependents(stored.book):
         is_near = each.reads(table) or each.reading.opaque or each.reading.missing
-        is_new = each.entry and fold(each.entry.name) in stored.edited
-        if is_near and not is_new and (why := _why_broken(session, stored.book, each.name)):
+        if is_near and (why := _why_broken(session, stored.book, each.name)):
             with session.database.session() as committed:
                 if not _why_broken(committed, so_far.book, each.name):
                     broken.append(f"{each} would break: {why}")
@@ -225,10 +227,20 @@ def _why_broken(session: Session, book: Rulebook, name: TableName) -> str | None
     return None
 
 
+def _had_name_last(session: Session, table_id: int, name: TableName) -> bool:
+    """What ALTER TABLE has left behind under that name is then the table's own."""
+    holders = [each for each in session.database.metadata.namings() if each.name == name]
+    return bool(holders) and max(holders, key=lambda each: each.begin).table_id == table_id
+
+
 def _move_load_ids(
-    session: Session, book: Rulebook, table: TableName, to: TableName | None
+    session: Session, book: Rulebook, table: TableName, to: TableName | None, is_back: bool = False
 ) -> Iterator[Effect]:
-    if load_ids.LOADS_TABLE in book.namespace.tables and load_ids.move(session, table, to):
+    if load_ids.LOADS_TABLE not in book.namespace.tables:
+        return
+    # Those of another table that had the new name would keep loads out that never landed here.
+    n_forgotten = 0 if is_back else load_ids.forget(session, to or table)
+    if n_forgotten + (load_ids.move(session, table, to) if to else 0):
         yield Written.aside(load_ids.LOADS_TABLE)
 
 

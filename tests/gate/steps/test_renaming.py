@@ -275,3 +275,35 @@ def test_tables_that_share_a_quarantine_keep_their_own_rows(lake):
     lake.rename_table("a__b.c", "d")
     lake.retry_quarantined("a__b.d", fix={"n": "n * -5"})
     assert rows(lake, "FROM a__b.d ORDER BY n") == [(1,), (5,)]
+
+
+@pytest.mark.e2e
+def test_a_rename_that_undoes_an_alter_table_finds_what_that_left_behind(lake):
+    check = rules.accepted_range("n", min=0, action="quarantine")
+    lake.write("t", table(n=[1, -1]), mode="append", load_id="a", checks=[check])
+    outside(lake, "ALTER TABLE t RENAME TO u")
+    lake.write("u", table(n=[2]), mode="append", load_id="b")
+    lake.rename_table("u", "t")
+    for load_id in "ab":
+        assert (
+            lake.write("t", table(n=[9]), mode="append", load_id=load_id).writes[0].already_loaded
+        )
+    lake.retry_quarantined("t", fix={"n": "3"})
+    assert rows(lake, "FROM t ORDER BY 1") == [(1,), (2,), (3,)]
+    assert names(lake) == ["t__n__accepted_range"]
+
+
+@pytest.mark.e2e
+def test_a_column_with_a_dot_does_not_take_the_place_of_a_field(lake):
+    source = table(**{"s": [{"b": 1}], "a.b": [1], "c": [1]})
+    lake.write("t", source, checks=[rules.not_null("s.b")])
+    assert "a.b for the field s.b" in refusal(lake, lake.rename_column, "t", "s", "a")
+    assert "s.b for the field s.b" in refusal(lake, lake.rename_column, "t", "c", "s.b")
+    lake.rename_column("t", "s", "z")
+    assert names(lake) == ["t__z.b__not_null"]
+
+
+@pytest.mark.e2e
+def test_a_rule_that_names_its_table_in_text_stops_the_rename(lake):
+    lake.write("t", table(n=[1]), checks=[rules.query("r", "FROM query_table('t') WHERE n < 0")])
+    assert "would break" in refusal(lake, lake.rename_table, "t", "u")
