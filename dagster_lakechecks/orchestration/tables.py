@@ -22,8 +22,7 @@ from dagster_lakechecks.model.validation import require_known
 from dagster_lakechecks.orchestration import functions, partitions
 from dagster_lakechecks.rulebook import renaming
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
-from dagster_lakechecks.rulebook.editing import Declaration, declare
-from dagster_lakechecks.sql.renaming import Rename
+from dagster_lakechecks.rulebook.editing import declare
 
 TABLE_KEY = "lakechecks/table"
 COMMIT_OPTIONS = ("author", "message", "metadata", "dry_run", "waive")
@@ -148,16 +147,8 @@ def options_of_one_load(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class TableDeclaration(Declaration):
-    """With the names that the table and its columns had before."""
-
-    renamed_from: str | None = None
-    renamed_columns: Mapping[str, str] = field(default_factory=dict)
-
-    @property
-    def rename(self) -> Rename:
-        table, columns = self.table, {fold(o): n for o, n in self.renamed_columns.items()}
-        return Rename(TableName.parse(self.renamed_from or table, table.schema), table, columns)
+class TableDeclaration(renaming.WithOldNames):
+    """What an asset, or the component, wants for a table."""
 
     @property
     def old_names(self) -> dict[str, Any]:

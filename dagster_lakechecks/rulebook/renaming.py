@@ -1,6 +1,6 @@
 """What becomes of the lake's rules when a table is renamed or dropped, and what is in the way."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from dagster_lakechecks.model.errors import InvalidRule
@@ -17,6 +17,19 @@ from dagster_lakechecks.sql.renaming import Rename, Rewriter, Unsure
 OF_DAGSTER = "dagster:"
 """It begins the origin `dagster:<asset key>:<schema.table>`."""
 NO_ASSET = "an op"
+
+
+@dataclass(frozen=True)
+class WithOldNames(Declaration):
+    """With the names that the table and its columns had before."""
+
+    renamed_from: str | None = None
+    renamed_columns: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def rename(self) -> Rename:
+        table, columns = self.table, {fold(o): n for o, n in self.renamed_columns.items()}
+        return Rename(TableName.parse(self.renamed_from or table, table.schema), table, columns)
 
 
 @dataclass(frozen=True)

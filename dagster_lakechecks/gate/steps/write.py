@@ -40,6 +40,7 @@ from dagster_lakechecks.rulebook.editing import (
     differs,
     unstorable,
 )
+from dagster_lakechecks.rulebook.renaming import WithOldNames
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.reading import Reading, read
@@ -241,6 +242,7 @@ def staged(gate: Gate, write: Write, *, is_still: bool = False) -> Iterator[Writ
                 guard.raise_if_it_stopped(error)
             raise
     with batch:
+        _require_new_names(gate, write, batch)
         in_python = unstorable(Declaration.of(table, write.options), Namespace(database.alias))
         if batch.n_rows >= _WORTH_A_PRECHECK or in_python:
             # The write finds the same under the lock, where a rejected batch is kept.
@@ -248,6 +250,23 @@ def staged(gate: Gate, write: Write, *, is_still: bool = False) -> Iterator[Writ
             with suppress(*later), database.translating_errors(f"compare the rows with {table}"):
                 _precheck(gate, write, batch, in_python)
         yield replace(write, batch=batch, staged_at=at)
+
+
+def _require_new_names(gate: Gate, write: Write, batch: writing.Batch) -> None:
+    """A column that is declared as renamed would be added again, and its successor left NULL."""
+    table, origin = write.table, write.options.origin
+    own = [each for each in gate.deployed() if each.origin == origin] if origin else []
+    for declared in (gate.standing.get(table), *own):
+        if not (isinstance(declared, WithOldNames) and declared.table == table):
+            continue
+        rename = declared.rename
+        for old in (column.name for column in batch.columns):
+            if fold(new := rename.column(old)) != fold(old):
+                raise InvalidData(
+                    f"The batch for {table} has the column {old!r}, which renamed_columns declares "
+                    f"to be {new!r} now, so nothing was written. Return it as {new!r}. If it is a "
+                    "new column, take it out of renamed_columns."
+                )
 
 
 def require_reading_slice(table: TableName, partition: Partition, namespace: Namespace) -> None:

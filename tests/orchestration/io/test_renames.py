@@ -187,3 +187,25 @@ def test_a_rule_that_is_left_behind_is_listed_and_its_error_says_to_drop_it(proj
 def test_old_names_that_cant_be_applied_on_every_run_are_refused(options):
     with pytest.raises(ConfigError, match=r"renamed_columns|not a table name"):
         lake_table(**options)
+
+
+@pytest.mark.e2e
+@pytest.mark.parametrize("way", ["returned", "get_lake", "write_assets"])
+def test_an_asset_that_still_returns_an_old_column_writes_nothing(project, way):
+    options, stale = {"mode": "append", "renamed_columns": {"a": "b"}}, table(id=[2], A=[2])
+
+    @dg.asset(name="t", metadata=lake_table(**options))
+    def in_body(lake: LakeResource) -> None:
+        with lake.get_lake() as opened:
+            opened.write("t", stale)
+
+    @dg.multi_asset(specs=[dg.AssetSpec("t", metadata=lake_table(**options))])
+    def together(context: dg.AssetExecutionContext, lake: LakeResource):
+        yield from lake.write_assets(context, {"t": stale})
+
+    with project.lake() as lake:
+        lake.write("t", table(id=[1], a=[1]))
+    ways = {"returned": asset("t", stale, **options), "get_lake": in_body, "write_assets": together}
+    assert "Return it as 'b'" in project.run(ways[way]).error
+    assert project.run(asset("t", table(id=[2], b=[2]), **options)).success
+    assert project.rows("FROM t ORDER BY 1") == [(1, 1), (2, 2)]
