@@ -36,6 +36,8 @@ def bring_about(gate: Gate, tables: Iterable[TableDeclaration], options: CommitO
         with gate.database.translating_errors(purpose), gate.database.session() as session:
             session.begin()
             due = _due(session, declared)
+        if due and due.moves:
+            _require_given_up(gate, due)
         if due and options.dry_run:
             log.warning(
                 "A dry run renames nothing, so it is judged as if %s had no old names. Its "
@@ -61,6 +63,16 @@ def of_absent_assets(
                     f"\nThe asset {asset} declared {entry.name}, and is not in these definitions. "
                     f"If it is gone, drop the rule with drop_checks({entry.name!r})."
                 )
+
+
+def _require_given_up(gate: Gate, due: Rename) -> None:
+    """In a new environment the old name may be another asset's table, and never have been ours."""
+    for other in (each for each in gate.deployed() if each.table == due.table):
+        raise ConfigError(
+            f"{due.to} is declared with renamed_from={str(due.table)!r}, which is still the table "
+            f"of the asset {asset_of(other.origin)}, so nothing was written. Take renamed_from "
+            "out. If that table is meant, call rename_table yourself."
+        )
 
 
 def _step(

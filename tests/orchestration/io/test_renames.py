@@ -209,3 +209,16 @@ def test_an_asset_that_still_returns_an_old_column_writes_nothing(project, way):
     assert "Return it as 'b'" in project.run(ways[way]).error
     assert project.run(asset("t", table(id=[2], b=[2]), **options)).success
     assert project.rows("FROM t ORDER BY 1") == [(1, 1), (2, 2)]
+
+
+@pytest.mark.e2e
+def test_the_table_of_another_asset_is_not_taken(project):
+    @dg.asset(deps=["orders"], metadata=lake_table(mode="append", renamed_from="orders"))
+    def sales():
+        return table(n=[2])
+
+    run = project.run(asset("orders", table(n=[1])), sales)
+    assert "still the table of the asset orders" in run.error
+    assert project.rows("FROM orders") == [(1,)]
+    assert project.run(dg.AssetSpec("orders"), sales).success
+    assert project.rows("FROM sales ORDER BY 1") == [(1,), (2,)]
