@@ -67,7 +67,7 @@ def of_absent_assets(
 
 def _require_given_up(gate: Gate, due: Rename) -> None:
     """In a new environment the old name may be another asset's table, and never have been ours."""
-    for other in (each for each in gate.deployed() if each.table == due.table):
+    for other in (each for each in gate.deployed() if each.origin and each.table == due.table):
         raise ConfigError(
             f"{due.to} is declared with renamed_from={str(due.table)!r}, which is still the table "
             f"of the asset {asset_of(other.origin)}, so nothing was written. Take renamed_from "
