@@ -43,9 +43,7 @@ def resend(
         _refuse(id_, "its transaction did more than write these batches, or held a Query")
     book = gate.book()
     quarantine.require_expressions(book.namespace, fix, None)
-    names = {fold(name) for kept in record["batches"] for name, _ in kept["columns"]}
-    for name in (name for name in fix if fold(name) not in names):
-        raise ConfigError(f"fix names {name!r}, which is no column of the rejected batch.")
+    fixes = _by_table(fix, record["batches"])
     declared = {r["name"] for kept in record["batches"] for r in kept["options"].get("checks", ())}
     for rule in (r for r in code if KINDS[r.kind].is_storable or r.name not in declared):
         raise ConfigError(
@@ -56,11 +54,12 @@ def resend(
         writes = []
         for kept, rows in zip(record["batches"], rejection.batches, strict=True):
             table = _name_now(id_, kept, book)
-            batch = batches.enter_context(_staged(gate, table, kept, rows.query, fix))
+            own = fixes.get(rows.table, {})
+            batch = batches.enter_context(_staged(gate, table, kept, rows.query, own))
             writes.append(Write(table, None, _options(kept, book, table, code), batch))
         declared_now = [each for w in writes for each in Declaration.of(w.table, w.options)]
         options = _commit_options(id_, record, given, waivers.known(book, declared_now))
-        steps: list[Step] = [_admit(id_, record, writes), *writes, _note(id_, writes[0].table)]
+        steps: list[Step] = [_admit(id_, record, writes), *writes, _note(id_)]
         return _on_its_terms(gate, record["terms"]).run(steps, f"resend {id_}", options)
 
 
@@ -69,6 +68,25 @@ def _refuse(id_: str, why: str) -> NoReturn:
         f"The rejection {id_} can't be resent, because {why}. Nothing was written. To load its "
         "rows all the same, write the `query` of its batch as a Query."
     )
+
+
+def _by_table(fix: Mapping[str, str], batches: Sequence[Kept]) -> dict[TableName, dict[str, str]]:
+    """A fix that is meant for one table must not change another's column of the same name."""
+    columns = {
+        (TableName(*k["table"]), fold(name)): name for k in batches for name, _ in k["columns"]
+    }
+    fixes: dict[TableName, dict[str, str]] = {}
+    for given, sql in fix.items():
+        meant = [(t, name) for t, name in columns if name == fold(given)] or [
+            (t, name) for t, name in columns if fold(f"{t}.{name}") == fold(given)
+        ]
+        if not meant:
+            raise ConfigError(f"fix names {given!r}, which is no column of the rejected batch.")
+        if len(meant) > 1:
+            choices = " or ".join(repr(f"{table}.{name}") for table, name in meant)
+            raise ConfigError(f"fix names {given!r}, which several tables have. Give {choices}.")
+        fixes.setdefault(meant[0][0], {})[columns[meant[0]]] = sql
+    return fixes
 
 
 def _name_now(id_: str, kept: Kept, book: Rulebook) -> TableName:
@@ -172,9 +190,11 @@ def _lost_columns(session: Session, kept: Kept, table: TableName) -> list[str]:
     return [name for name, _ in kept["columns"] if fold(name) in gone]
 
 
-def _note(id_: str, table: TableName) -> Step:
+def _note(id_: str) -> Step:
+    """Not under a table of the load, whose ids go when it is dropped."""
+
     def step(session: Session, so_far: Summary) -> list[Written]:
-        load_ids.record(session, so_far.base, table, rejections.LOAD_ID + id_)
+        load_ids.record(session, so_far.base, load_ids.LOADS_TABLE, rejections.LOAD_ID + id_)
         return [Written.aside(load_ids.LOADS_TABLE)]
 
     return step

@@ -189,6 +189,24 @@ def test_the_waiver_of_a_check_that_has_gone_stops_no_resend(lake):
     assert lake.resend(id_, fix=ABS).report.status == "passed"
 
 
+@pytest.mark.e2e
+def test_a_fix_is_for_one_table_and_a_drop_forgets_no_resend(lake):
+    def both():
+        with lake.transaction() as tx:
+            tx.write("refunds", table(n=[-2]))
+            tx.write("t", table(n=[-1]), checks=[POSITIVE])
+
+    with pytest.raises(ChecksFailed) as rejected:
+        both()
+    with pytest.raises(ConfigError, match=r"Give 'refunds\.n' or 't\.n'"):
+        lake.resend(rejected.value.rejection_id, fix=ABS)
+    lake.resend(rejected.value.rejection_id, fix={"T.n": "abs(n)"})
+    assert rows(lake, "FROM refunds, t") == [(-2, 1)]
+
+    lake.drop_table("refunds")
+    assert [each.state for each in lake.rejections()] == ["resent"]
+
+
 def test_rejections_of_one_key_land_in_their_order_only(lake):
     lake.write("t", batch(1, 1))
     first, second, third = (reject(lake, batch(1, -n), **MERGE) for n in (2, 3, 4))
