@@ -6,6 +6,7 @@ from dagster_lakechecks.checking.change import Load
 from dagster_lakechecks.checking.functions import as_table
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.model.result import WHOLE
 from dagster_lakechecks.rulebook.book import read_own
 from dagster_lakechecks.rules.kinds._kind import FigureKind
 from dagster_lakechecks.sql.namespace import Namespace
@@ -49,10 +50,19 @@ def figures(scans: Scans, namespace: Namespace, load: Load, kind: FigureKind) ->
     if table in load.unpartitioned:
         if (added := load.changes[table].added) is None:
             raise ConfigError(f"The rows that this load brought to {table} can't be told.")
-        whole = [added.relation, *(f"({scans.rows(other)})" for other in tables[1:])]
-        selects.append(
-            measured(["the batch"], [f"SELECT *, 0 AS {_INDEX} FROM {w}" for w in whole])
-        )
+        batch, is_judged = added.relation, False
+        if partitions and selects:  # their rows would dilute the batch of the same transaction
+            within = partitions.numbering(session, scans.columns(table))[0]
+            batch = f"(FROM {batch} WHERE ({within}) IS NOT TRUE)"
+            has_rows = any(
+                size.rows for size in load.sizes.get(table, ()) if size.series in (None, WHOLE)
+            )
+            is_judged = has_rows and not session.value(f"SELECT count(*) FROM {batch}")
+        if not is_judged:
+            whole = [batch, *(f"({scans.rows(other)})" for other in tables[1:])]
+            selects.append(
+                measured(["the batch"], [f"SELECT *, 0 AS {_INDEX} FROM {w}" for w in whole])
+            )
     every = " UNION ALL BY NAME ".join(f"FROM ({select})" for select in selects)
     kept = session.keep(f"SELECT * EXCLUDE ({_INDEX}) FROM ({every}) ORDER BY {_INDEX}", "figures")
     return f"FROM {kept[0]}", f"FROM {kept[0]} WHERE {kind.is_wrong(kind.value)}"

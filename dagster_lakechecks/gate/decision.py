@@ -135,6 +135,8 @@ def _terms(summary: Summary, entry: Entry, options: GateOptions) -> Terms:
     gated = summary.book.gated_by(entry)
     # Where the writes of one transaction differ, the strictest terms hold.
     overrides = {option.action or summary.options.action for option in each}
+    if fold(entry.name) in map(fold, summary.options.waive):
+        overrides = {"flag"}
     return Terms(
         scope="load" if all(option.effective_scope == "load" for option in each) else "table",
         override="reject" if "reject" in overrides else "flag" if overrides == {"flag"} else None,

@@ -128,3 +128,18 @@ def test_whole_loads_and_partitions_are_not_compared(lake):
         lake.write("t", whole, checks=[rules.volume_change(max_drop=0.5, max_spike=0.5)])
     assert load(lake, {0: 2, 1: 2, 2: 2, 3: 2}).report.results[0].status == "skipped"
     assert lake.write("t", whole).report.status == "passed"
+
+
+@pytest.mark.e2e
+def test_a_partition_does_not_dilute_a_batch_of_the_same_transaction(lake):
+    checks = [rules.null_rate("n", max=0.1, per="partition"), rules.row_count(1, per="partition")]
+
+    def load(batch):
+        with lake.transaction() as tx:
+            tx.write("t", table(p=[1] * 50, n=[1] * 50), partition={"p": 1}, checks=checks)
+            tx.write("t", batch, mode="append")
+
+    for batch in (table(p=[2], n=[None]), table(p=[2], n=[1])[:0]):
+        with pytest.raises(ChecksFailed, match="partition='the batch'"):
+            load(batch)
+    load(table(p=[1], n=[1]))  # it is judged with its partition

@@ -75,3 +75,10 @@ def test_a_waived_rule_neither_quarantines_nor_stops_a_batch_early(lake):
     checks = [*CHECKS, rules.accepted_range("id", max=1, action="quarantine", name="small")]
     lake.write("t", REFUND, checks=checks, fail_fast=True, waive={"positive": "a", "small": "b"})
     assert rows(lake, "FROM t ORDER BY id") == [(1, 5), (2, -3)]
+
+
+@pytest.mark.e2e
+def test_a_waived_quarantine_is_not_said_to_have_missed_its_rows(lake):
+    rule = rules.accepted_range("n", min=0, name="plus", action="quarantine")
+    commit = lake.write("t", table(n=[-1, 2]), checks=[rule], waive={"plus": "agreed"})
+    assert (commit.report["plus"].waiver, commit.report["plus"].note) == ("agreed", None)
