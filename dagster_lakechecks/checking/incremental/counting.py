@@ -133,7 +133,7 @@ class Counter:
             return replace(count, n_new=count.n_fail, new_rows=count.all_rows)
         if kind.is_about_table:
             return replace(count, n_new=None)
-        if count.n_new is not None:
+        if count.n_new is not None and count.method != "full":
             return count
         own = touched_groups(self._scans, self._namespace, kind, plan.changes, count.all_rows)
         return replace(count, n_new=self._count(own), new_rows=own) if own else count

@@ -211,3 +211,12 @@ def test_a_bound_on_a_figure_of_rounded_figures_is_not_taken_for_theirs(lake):
     lake.add_checks("sums", rules.aggregate("x", "sum", max=9, by="g"))
     (result,) = lake.write("a", table(g=[1], x=[0.3]), mode="append").report
     assert (result.n_fail, result.method) == (0, "full")
+
+
+def test_a_full_count_lays_a_group_that_only_lost_rows_to_the_load(lake_options):
+    checks = [rules.aggregate("x", "median", max=0, by="g", severity="warn")]
+    with Lake(**lake_options, force_full=True) as lake:
+        lake.write("t", table(k=[1, 2, 3], g=["a", "a", "b"], x=[1, 2, 3]), checks=checks)
+        gone = table(k=[2], g=["a"], x=[2])
+        (result,) = lake.write("t", gone, mode="merge", key="k", delete_when="true").report
+    assert (result.n_fail, result.n_new) == (2, 1)
