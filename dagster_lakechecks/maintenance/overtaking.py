@@ -32,8 +32,10 @@ def why_overtaken(
     if any(id_ not in timeline.commits for id_ in range(since + 1, timeline.latest)):
         return "commits since then have expired with no record"
     for run in _later_commits(timeline, write, table_id, since, older):
-        # A merge looks at each commit, since a key may have come and gone in between.
-        for commits in [run] if options.mode == "replace" else [[commit] for commit in run]:
+        spans = [[commit] for commit in run]
+        if options.mode == "replace":  # rows that came and went are all that the whole run hides
+            spans = [run, *([commit] for commit in run if _may_remove(commit))]
+        for commits in spans:
             first, last = commits[0].id, commits[-1].id
             is_replace = _replaces(commits[0], table_id)
             if options.mode == "append" and not is_replace:
@@ -42,6 +44,9 @@ def why_overtaken(
             if not {first - 1, last} <= timeline.live:
                 return f"{which} changed {table}, and what it held before has expired"
             before, after = (_Held(session, timeline, table_id, at) for at in (first - 1, last))
+            held = {fold(column.name) for column in after.columns}
+            if lacking := [name for name in options.key if fold(name) not in held]:
+                return f"{table} had no column {lacking[0]!r} at snapshot {last}"
             by_slice = options.mode != "merge" or (options.sequence_by and is_replace)
             if (by_slice and _slice_differs(write, before, after)) or (
                 options.mode == "merge" and _keys_differ(write, before, after)
@@ -67,6 +72,10 @@ def _later_commits(
                 run = []
     if run:
         yield run
+
+
+def _may_remove(commit: Snapshot) -> bool:
+    return not commit.stamp or any(w.rows_removed or w.mode == "sql" for w in commit.stamp.writes)
 
 
 def _replaces(commit: Snapshot, table_id: int) -> bool:

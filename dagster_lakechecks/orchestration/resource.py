@@ -2,10 +2,9 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from typing import Any, cast
 
 import dagster as dg
@@ -18,7 +17,7 @@ from dagster_lakechecks.lake import Lake, lake_over
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.validation import require_known
-from dagster_lakechecks.orchestration import dagster_internals
+from dagster_lakechecks.orchestration import deployed
 from dagster_lakechecks.orchestration.config import (
     OptionsAsConfig,
     as_config,
@@ -28,13 +27,11 @@ from dagster_lakechecks.orchestration.config import (
 from dagster_lakechecks.orchestration.credentials import reveal
 from dagster_lakechecks.orchestration.io import body, multi_asset
 from dagster_lakechecks.orchestration.logs import forwarding_logs
-from dagster_lakechecks.orchestration.tables import AssetTable
 from dagster_lakechecks.rulebook.editing import Declaration
 
 # Dagster sets a resource up again for each resource that nests it. They all share one open lake.
 _open_in_runs: weakref.WeakValueDictionary[tuple[str, str], Gate] = weakref.WeakValueDictionary()
 _open_blocks: dict[tuple[int, str], GatedConnection] = {}
-_PLACES = ("path", "catalog", "postgres")
 
 
 class LakeResource(OptionsAsConfig):  # type: ignore[misc,valid-type]
@@ -155,60 +152,7 @@ def opened(resource: LakeResource, *, only_to_read: bool = False) -> Iterator[Ga
         if resource._run_id and not only_to_read and gate.database.config.backend != "duckdb":
             resource._gate = _open_in_runs[key] = gate
         with gate.shared() as gate:  # the name is reused, so that no other hold outlasts the block
-            yield replace(gate, deployed=_deployed(gate, resource))
-
-
-def _deployed(gate: Gate, running: LakeResource) -> Callable[[], list[Declaration]]:
-    """An asset that may be of another lake has no origin here, so only its names count."""
-    step = dagster_internals.current_step()
-
-    @cache
-    def declarations() -> list[Declaration]:
-        if step is None:
-            return []
-        resources = dagster_internals.deployed_resources(step)
-        assets = [(s, _lakes(resources[s.key])) for s in dagster_internals.deployed_specs(step)]
-        lakes = {id(lake): lake for _, used in assets for lake in used}
-        # A sole lake is this one, also where run config has moved it.
-        first = next(map(dict, lakes.values()), None)
-        is_sole = all(
-            type(each) is type(running) and dict(each) == first for each in lakes.values()
-        )
-        if is_sole and (step.has_assets_def or not lakes):
-            schema = default_schema(running)
-            return [d for spec, _ in assets if (d := _declaration(spec, gate, schema))]
-        here = {key: _terms(lake, gate, running) for key, lake in lakes.items()}
-        found = []
-        for spec, used in assets:
-            each = [terms and _declaration(spec, *terms) for terms in map(here.get, map(id, used))]
-            if each and each[0] and all(other == each[0] for other in each):
-                found.append(each[0])
-            else:
-                unsure = filter(None, [*each, _declaration(spec, gate, default_schema(running))])
-                found += (replace(declaration, origin=None) for declaration in unsure)
-        return found
-
-    return declarations
-
-
-def _lakes(resources: Sequence[object]) -> list[LakeResource]:
-    nested = (getattr(r, "lake", r) if isinstance(r, dg.IOManager) else r for r in resources)
-    return [each for each in nested if isinstance(each, LakeResource)]
-
-
-def _terms(lake: LakeResource, gate: Gate, running: LakeResource) -> tuple[Gate, str | None] | None:
-    """The standing rules and the schema of a resource, if it is for the running one's lake."""
-    with suppress(ConfigError):  # another lake's variables need not be set
-        if all(reveal(getattr(lake, n)) == reveal(getattr(running, n)) for n in _PLACES):
-            standing = {each.table: each for each in lake._standing()}
-            return replace(gate, standing=standing), default_schema(lake)
-    return None
-
-
-def _declaration(spec: dg.AssetSpec, gate: Gate, schema: str | None) -> Declaration | None:
-    with suppress(ConfigError):  # an asset that is no table may mean anything by `schema`
-        return AssetTable.of_spec(spec, schema).with_rules(gate).declaration
-    return None
+            yield replace(gate, deployed=deployed.declarations_of(gate, resource))
 
 
 def default_schema(resource: LakeResource) -> str | None:

@@ -119,20 +119,13 @@ class Ledger:
         return taken, replace(self, waiting=tuple(left))
 
     def has_overtaken(self, load, number, since):
-        """Whether the log from `since` on stands against resending the rejection `number`.
-
-        None for a replace whose slice is as it was again, which the lake may or may not refuse.
-        """
+        """Whether the log from `since` on stands against resending the rejection `number`."""
         later = [
             change
             for change in self.log[since:]
             if change.load.table == load.table
             and (change.resends is None or change.resends > number)
         ]
-        came = Counter(row for change in later for row in change.added if load.covers(row))
-        went = Counter(row for change in later for row in change.removed if load.covers(row))
-        if load.mode == "replace" and came and came == went:
-            return None
         return any(change.overtakes(load) for change in later)
 
     def is_unusual(self, size, *, same_weekday):
@@ -182,11 +175,6 @@ class Outcome:
             about_load = self._figures() | self._volumes()
             found |= dict.fromkeys(about_load, ("skipped", None)) if load.is_retry else about_load
         return found
-
-    def is_in_doubt(self):
-        """Where a feed has a bad row, the lake also supersedes older waiting rows of other keys."""
-        is_feed, waiting = self.load.is_sequenced and not self.load.is_retry, self.after.waiting
-        return is_feed and self.bad and any(_has_newer(row, waiting) for row in waiting)
 
     def failed(self):
         return {name for name, (status, _) in self.checks().items() if status == "failed"}

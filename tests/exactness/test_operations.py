@@ -123,9 +123,10 @@ class History:
         return step if ("batch", "landed") in step.shows else None
 
     def feed_sales(self):
-        # Not several partitions: the lake then leaves deletes and outdated rows out of their sizes.
-        days = self.random.sample(DAYS, self._one(0, 0, 1))
-        return self._feed("sales", [self._row(*days) for _ in range(self._one(2, 3, 5))], days)
+        days = self.random.sample(DAYS, self._one(0, 0, 1, 2))
+        return self._feed(
+            "sales", [self._row(self._one(*days or DAYS)) for _ in range(self._one(2, 3, 5))], days
+        )
 
     def feed_shops(self):
         rows = [self._row()._replace(id=self._one(0, 1, 2)) for _ in range(self._one(2, 4))]
@@ -157,9 +158,7 @@ class History:
             return _refused(("resend", "sent already"), text, send, "resent already")
         if not is_whole:
             return _refused(("resend", "lost a column"), text, send, "no longer has")
-        if (is_overtaken := ledger.has_overtaken(load, number, kept.since)) is None:
-            return None
-        if is_overtaken:
+        if ledger.has_overtaken(load, number, kept.since):
             return _refused(("resend", f"{load.mode} overtaken"), text, send, "a later load")
         kinds = {"resend": True, "resend with fix": fixed, "resend with waiver": waive}
 
@@ -255,8 +254,6 @@ class History:
 
     def _judged(self, outcome, kinds, text, send, then=lambda rejection: None):
         load, checks, stops = outcome.load, outcome.checks(), outcome.stopped_by()
-        if outcome.is_in_doubt():
-            return None
         shows = [
             (kind, "rejected" if stops else "landed") for kind, holds in kinds.items() if holds
         ]

@@ -320,3 +320,17 @@ def test_the_report_and_a_lake_that_shows_no_values(lake, lake_options, kept_in,
         private.report(tmp_path / "r.html")
     assert "-4711" not in repr(kept.report)
     assert id_ in (tmp_path / "r.html").read_text()
+
+
+@pytest.mark.e2e
+def test_what_came_and_went_or_had_another_name_still_stands_against_a_resend(lake):
+    lake.write("t", batch(1, 1))
+    of_slice, of_key = reject(lake, batch(2, -1), **at(2)), reject(lake, batch(1, -1), **MERGE)
+    lake.rename_column("t", "k", "key")
+    later = batch(2, 5).rename_columns(["key", "at", "n"])
+    lake.write("t", later, **at(2))
+    lake.write("t", later[:0], **at(2))
+    lake.rename_column("t", "key", "k")
+    for id_, cause in [(of_slice, "a later load"), (of_key, "had no column 'k'")]:
+        with pytest.raises(ConfigError, match=cause):
+            lake.resend(id_, fix=ABS)

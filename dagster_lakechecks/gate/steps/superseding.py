@@ -49,7 +49,9 @@ def by_waiting_rows(session: Session, prepared: Prepared) -> Iterator[Written]:
         [aside.values(columns, side) for side in (_OTHER, _OWN)]
         for columns in (prepared.key, prepared.sequence)
     )
+    is_of_batch = _equal(aside.values(prepared.key, _OWN), _plain(prepared.key))
     yield from aside.mark(
+        f"EXISTS (FROM {prepared.merged_keys()} AS {_OTHER} WHERE {is_of_batch}) AND "
         f"EXISTS (FROM (FROM {aside.name} WHERE {aside.waits}) AS {_OTHER} "
         f"WHERE {_equal(*keys)} AND {is_newer(*sequences)})"
     )

@@ -204,6 +204,8 @@ def _sizes(
     if options.partition is None:
         return ()
     partitions = PartitionList(prepared.table, [options.partition])
+    if prepared.n_rows < batch.n_rows:  # a feed's deletes and outdated rows were offered too
+        return partitions.sizes(session, batch.columns, batch.relation, batch.n_rows)
     return partitions.sizes(session, prepared.columns, prepared.rows, batch.n_rows)
 
 
