@@ -13,7 +13,7 @@ from typing import TypeVar
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.snapshots import Changes, Snapshot
 from dagster_lakechecks.checking.change import partition_sizes
-from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.names import TableName, quarantine_of
 from dagster_lakechecks.model.result import CheckResult, PartitionSize, TableWrite
 from dagster_lakechecks.model.stamp import Stamp
 from dagster_lakechecks.rulebook.book import Entry
@@ -109,7 +109,9 @@ class Chain:
         def is_its(write: TableWrite) -> bool:
             return write.table == table or (write.table in names and write.table_id in ids)
 
-        commits = islice(filter(self._touching([table], names), self._back()), _MOST_LOADS)
+        asides = set(map(quarantine_of, {*names, table}))  # all rows may have gone there
+        touches = self._touching([table, quarantine_of(table)], {*names, *asides})
+        commits = islice(filter(touches, self._back()), _MOST_LOADS)
         for snapshot in filter(None, (commit.snapshot for commit in commits)):
             if stamp := snapshot.stamp:
                 writes = filter(is_its, stamp.writes)

@@ -62,3 +62,7 @@ class TableName:
 
 
 TableLike = str | Sequence[str] | TableName
+
+
+def quarantine_of(table: TableName) -> TableName:
+    return TableName(QUARANTINE_SCHEMA, f"{table.schema}__{table.name}")

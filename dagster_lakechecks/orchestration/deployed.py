@@ -21,10 +21,13 @@ from dagster_lakechecks.rulebook.editing import Declaration
 if TYPE_CHECKING:
     from dagster_lakechecks.orchestration.resource import LakeResource
 
+StandingOf = Callable[["LakeResource"], list[Declaration]]
 _PLACES = ("path", "catalog", "postgres")
 
 
-def declarations_of(gate: Gate, running: LakeResource) -> Callable[[], list[Declaration]]:
+def declarations_of(
+    gate: Gate, running: LakeResource, standing_of: StandingOf
+) -> Callable[[], list[Declaration]]:
     """An asset that may be of another lake has no origin here, so only its names count."""
     step = dagster_internals.current_step()
 
@@ -43,7 +46,7 @@ def declarations_of(gate: Gate, running: LakeResource) -> Callable[[], list[Decl
         if is_sole and (step.has_assets_def or not lakes):
             schema = reveal(running.schema_)
             return [d for spec, _ in assets if (d := _declaration(spec, gate, schema))]
-        here = {key: _terms(lake, gate, running) for key, lake in lakes.items()}
+        here = {key: _terms(lake, gate, running, standing_of) for key, lake in lakes.items()}
         found = []
         for spec, used in assets:
             each = [terms and _declaration(spec, *terms) for terms in map(here.get, map(id, used))]
@@ -62,11 +65,13 @@ def _lakes(resources: Sequence[object]) -> list[LakeResource]:
     return [cast("LakeResource", each) for each in nested if isinstance(each, OptionsAsConfig)]
 
 
-def _terms(lake: LakeResource, gate: Gate, running: LakeResource) -> tuple[Gate, str | None] | None:
+def _terms(
+    lake: LakeResource, gate: Gate, running: LakeResource, standing_of: StandingOf
+) -> tuple[Gate, str | None] | None:
     """The standing rules and the schema of a resource, if it is for the running one's lake."""
     with suppress(ConfigError):  # another lake's variables need not be set
         if all(reveal(getattr(lake, n)) == reveal(getattr(running, n)) for n in _PLACES):
-            standing = {each.table: each for each in lake._standing()}
+            standing = {each.table: each for each in standing_of(lake)}
             return replace(gate, standing=standing), reveal(lake.schema_)
     return None
 

@@ -152,7 +152,10 @@ def opened(resource: LakeResource, *, only_to_read: bool = False) -> Iterator[Ga
         if resource._run_id and not only_to_read and gate.database.config.backend != "duckdb":
             resource._gate = _open_in_runs[key] = gate
         with gate.shared() as gate:  # the name is reused, so that no other hold outlasts the block
-            yield replace(gate, deployed=deployed.declarations_of(gate, resource))
+            yield replace(
+                gate,
+                deployed=deployed.declarations_of(gate, resource, lambda each: each._standing()),
+            )
 
 
 def default_schema(resource: LakeResource) -> str | None:

@@ -66,6 +66,7 @@ def test_an_audit_of_the_cars_story(lake, cars, command, lake_options, monkeypat
     assert [(f["stamped"], f["counted"]) for f in found["findings"] if f["counted"]] == [(7, 1)]
 
 
+@pytest.mark.e2e
 def test_suggest_add_restore_drop_and_upkeep(lake, command, tmp_path):
     lake.write("t", table(a=[1, 2], b=[1, 2]))
     (tmp_path / "ratio.sql").write_text("SELECT a / b FROM t;")

@@ -54,6 +54,8 @@ class Change(NamedTuple):
     removed: list[Row]
     resends: int | None
     """The number of the rejection."""
+    is_idle: bool
+    """It changed neither the table nor its quarantine."""
 
     @property
     def rows(self):
@@ -104,12 +106,13 @@ class Ledger:
             )
             late, fresh = _split(bad, lambda row: load.is_sequenced and _has_newer(row, waiting))
             overtaken, waiting = overtaken + late, waiting + fresh
-        commits = added or removed or bad or overtaken or resends is not None
+        is_idle = not (added or removed or bad or overtaken)
+        commits = not is_idle or resends is not None
         after = Ledger(
             {**self.rows, load.table: kept + added},
             tuple(waiting),
             (*self.superseded, *overtaken),
-            (*self.log, Change(load, added, removed, resends)) if commits else self.log,
+            (*self.log, Change(load, added, removed, resends, is_idle)) if commits else self.log,
         )
         return Outcome(self, after, load, added, removed, bad)
 
@@ -131,8 +134,7 @@ class Ledger:
     def is_unusual(self, size, *, same_weekday):
         """Against the last three that are alike. None while there are fewer than two."""
         is_partition, day, n_rows = size
-        # The lake does not remember the size of a load that left the table's rows as they were.
-        loads = [c.load for c in self.log if c.rows and c.load.table == "sales"]
+        loads = [c.load for c in self.log if not c.is_idle and c.load.table == "sales"]
         last = [
             n
             for load in loads

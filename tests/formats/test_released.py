@@ -39,6 +39,7 @@ def test_a_saved_lake_opens_whole(tmp_path, name):
                 outside(lake, "DELETE FROM orders")
 
 
+@pytest.mark.e2e
 def test_a_saved_lake_keeps_its_rejections_waivers_and_superseded_rows(tmp_path):
     shutil.unpack_archive(Path(__file__).with_name("format-1c.zip"), tmp_path)
     with Lake(path=tmp_path, keep_rejected=tmp_path / "rejected") as lake:

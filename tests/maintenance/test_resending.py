@@ -121,6 +121,7 @@ APPEND = {"mode": "append"}
         (FEED, (batch(3, 5), FEED), True),
     ],
 )
+@pytest.mark.e2e
 def test_a_resend_undoes_no_later_load(lake, rejected, later, lands):
     lake.write("t", batch(1, 1))
     day = rejected["partition"]["at"].start.day if "partition" in rejected else 1

@@ -52,6 +52,7 @@ def delete_customer(shop, id_):
 
 
 @every_lock
+@pytest.mark.e2e
 def test_gated_writers_see_each_others_keys_parents_and_rules(shop, race):
     def failures(outcome):
         assert isinstance(outcome, ChecksFailed)
@@ -151,6 +152,7 @@ def test_a_stamp_is_not_trusted_if_an_ungated_commit_slips_in_at_last(shop, monk
 
 
 @every_lock
+@pytest.mark.e2e
 def test_a_wait_is_bounded_and_logged_and_names_the_holder(
     shop, lake_options, locking, race, caplog, monkeypatch
 ):

@@ -13,7 +13,7 @@ from dagster_lakechecks.gate.effects import Step, Summary, Written
 from dagster_lakechecks.gate.steps import quarantine, superseding, tracking
 from dagster_lakechecks.gate.steps.write import require_reading_slice
 from dagster_lakechecks.model.errors import CommitConflict
-from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.names import TableName, fold, quarantine_of
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.model.result import PartitionSize, TableWrite
 from dagster_lakechecks.rulebook.editing import columns_in, declare
@@ -92,7 +92,7 @@ def _as_loads(has_updates: bool, session: Session, so_far: Summary) -> Iterator[
             yield from _supersede(session, so_far, table, has_updates)
         sizes = _sizes(session, table, options, n_added) if is_batch else ()
         if n_added and (split := _quarantine(session, so_far, table, has_updates)):
-            yield Written.aside(quarantine.table_for(table))
+            yield Written.aside(quarantine_of(table))
         n_aside = split.bad.count if split else 0
         write = TableWrite(
             table,

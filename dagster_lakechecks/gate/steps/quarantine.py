@@ -13,7 +13,7 @@ from dagster_lakechecks.checking import functions
 from dagster_lakechecks.checking.change import Measured, Rows
 from dagster_lakechecks.gate.effects import Summary
 from dagster_lakechecks.model.errors import ConfigError, InvalidData, InvalidRule, QueryFailed
-from dagster_lakechecks.model.names import QUARANTINE_SCHEMA, TableName, fold
+from dagster_lakechecks.model.names import QUARANTINE_SCHEMA, TableName, fold, quarantine_of
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.model.policy import Tolerance, exceeds
 from dagster_lakechecks.model.source import Query
@@ -58,13 +58,9 @@ class Split:
         )
 
 
-def table_for(table: TableName) -> TableName:
-    return TableName(QUARANTINE_SCHEMA, f"{table.schema}__{table.name}")
-
-
 def rows_of(table: TableName, check: str | None = None, run_id: str | None = None) -> str:
     """A SELECT of a table's quarantined rows, or of one check's. The lake must be current."""
-    aside = table_for(table)
+    aside = quarantine_of(table)
     broke = "" if check is None else f" AND list_contains({RULES}, {literal(check)})"
     in_run = "" if run_id is None else f" AND {RUN} = {literal(run_id)}"
     return (
@@ -76,7 +72,7 @@ def rows_of(table: TableName, check: str | None = None, run_id: str | None = Non
 def waiting(session: Session, table: TableName, check: str | None = None) -> str:
     """The same, without the rows that are superseded."""
     return rows_of(table, check) + _unless_marked(
-        describe(session, session.table(table_for(table)))
+        describe(session, session.table(quarantine_of(table)))
     )
 
 
@@ -93,7 +89,7 @@ def owners(session: Session, namespace: Namespace) -> list[TableName]:
             for (text,) in session.execute(f"SELECT DISTINCT {TABLE} FROM {session.table(aside)}"):
                 dots = (i for i, character in enumerate(text or "") if character == ".")
                 readings = (TableName(text[:i], text[i + 1 :]) for i in dots)
-                found += [table for table in readings if table_for(table) == aside][:1]
+                found += [table for table in readings if quarantine_of(table) == aside][:1]
     spelled = {table: table for table in namespace.tables}
     return sorted((spelled.get(table, table) for table in found), key=str)
 
@@ -181,7 +177,7 @@ def _store(
     run_id: str | None,
     superseded: str = "NULL",
 ) -> None:
-    target = table_for(table)
+    target = quarantine_of(table)
     existing = describe(session, session.table(target)) if target in namespace.tables else None
     held = {fold(column.name): column for column in existing or ()}
     values = ", ".join(
@@ -210,10 +206,10 @@ def take_back(
     where: str | None,
 ) -> Query:
     """Remove waiting rows from quarantine, and give them as a source with the fixes applied."""
-    if table_for(table) not in namespace.tables:
+    if quarantine_of(table) not in namespace.tables:
         raise ConfigError(f"No row of {table} has been quarantined.")
     require_expressions(namespace, fix, where)
-    source = session.table(table_for(table))
+    source = session.table(quarantine_of(table))
     columns = describe(session, source)
     waits = is_waiting(table, columns)
     chosen = f"{waits} AND ({where or 'true'}\n)"

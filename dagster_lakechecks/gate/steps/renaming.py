@@ -27,6 +27,7 @@ from dagster_lakechecks.model.names import (
     TableLike,
     TableName,
     fold,
+    quarantine_of,
 )
 from dagster_lakechecks.model.options import CommitOptions
 from dagster_lakechecks.model.result import Commit, TableWrite
@@ -58,7 +59,7 @@ def rename_column(
 
 def drop_table(gate: "Gate", table: TableName, options: CommitOptions) -> Commit:
     def step(session: Session, so_far: Summary) -> Iterator[Effect]:
-        book, aside = so_far.book, quarantine.table_for(table)
+        book, aside = so_far.book, quarantine_of(table)
         _require_users_table(book.namespace, table, (CHECKS_SCHEMA, INTERNAL_SCHEMA))
         others = [each for each in renaming.dependents(book) if not each.is_owned_by(table)]
         named = [(each, t) for each in others for t in (table, aside) if each.reads(t)]
@@ -108,7 +109,7 @@ class Renaming:
             return
         doing = f"rename {rename}"
         plan = renaming.plan(book, Rewriter(rename, namespace, columns_of), self.declared)
-        aside = quarantine.table_for(table)
+        aside = quarantine_of(table)
         readers = (each for each in renaming.dependents(book) if each.reads(aside))
         _refuse(doing, [*plan.obstacles, *(f"{each} reads {aside}" for each in readers)])
         names = {book.entries[key].name: record.name for key, record in plan.records.items()}
@@ -248,7 +249,7 @@ def _move_quarantine(
     session: Session, namespace: Namespace, rename: Rename, rules: Mapping[str, str], doing: str
 ) -> Iterator[Effect]:
     """`rules` has the new names of those that its rows may have broken."""
-    source, target = map(quarantine.table_for, (rename.table, rename.to))
+    source, target = map(quarantine_of, (rename.table, rename.to))
     name = session.table(target)
     if rename.moves and target in namespace.tables:
         if session.value(f"SELECT count(*) FROM {name}"):
@@ -278,6 +279,6 @@ def _move_quarantine(
 
 
 def _is_shared(session: Session, table: TableName) -> bool:
-    aside = session.table(quarantine.table_for(table))
+    aside = session.table(quarantine_of(table))
     query = f"SELECT 1 FROM {aside} WHERE {quarantine.TABLE} != ? LIMIT 1"
     return bool(session.execute(query, [quarantine.owner_text(table)]))

@@ -11,7 +11,7 @@ from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.gate.effects import Summary, Written
 from dagster_lakechecks.gate.steps import quarantine
 from dagster_lakechecks.gate.steps.quarantine import SUPERSEDED, TABLE
-from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.names import TableName, fold, quarantine_of
 from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.writing import Prepared, alterations
 from dagster_lakechecks.writing.conversion import changed, convert
@@ -23,7 +23,7 @@ _OWN, _OTHER = "_lakechecks_own", "_lakechecks_other"
 
 def may_have_rows(so_far: Summary, table: TableName) -> bool:
     """It takes no query, so a table with no quarantine pays nothing."""
-    return quarantine.table_for(table) in so_far.book.namespace.tables
+    return quarantine_of(table) in so_far.book.namespace.tables
 
 
 def by_write(session: Session, so_far: Summary, prepared: Prepared) -> Iterator[Written]:
@@ -89,7 +89,7 @@ class _Aside:
 
     @staticmethod
     def of(session: Session, table: TableName) -> "_Aside":
-        name = session.table(quarantine.table_for(table))
+        name = session.table(quarantine_of(table))
         return _Aside(session, table, name, describe(session, name))
 
     @property
@@ -102,7 +102,7 @@ class _Aside:
 
     def mark(self, condition: str) -> Iterator[Written]:
         """Nothing is written, or altered, where no waiting row meets the condition."""
-        session, aside = self.session, quarantine.table_for(self.table)
+        session, aside = self.session, quarantine_of(self.table)
         rows, where = f"{self.name} AS {_OWN}", f"WHERE {self.waits} AND {condition}"
         is_ours = self._column(TABLE) is not None
         if not (is_ours and session.execute(f"SELECT 1 FROM {rows} {where} LIMIT 1")):

@@ -28,6 +28,7 @@ from dagster_lakechecks.model.names import (
     QUARANTINE_SCHEMA,
     TableName,
     fold,
+    quarantine_of,
 )
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.model.result import PartitionSize, TableWrite
@@ -123,7 +124,7 @@ def retry(
 
     def step(session: Session, so_far: Summary) -> Iterator[Written]:
         query = quarantine.take_back(session, so_far.book.namespace, table, fix, where)
-        yield Written.aside(quarantine.table_for(table))
+        yield Written.aside(quarantine_of(table))
         batch = writing.stage_query(session, query, table)
         for done in _write(session, so_far, table, batch, options, {}, is_retry=True):
             yield replace(done, write=done.write and replace(done.write, mode="retry"))
@@ -163,7 +164,7 @@ def _write(
     entries, seconds = declared.concerning({table}), time.perf_counter() - started
     quarantining = quarantine.rules_for(so_far, table, options, entries)
     if split := quarantine.set_aside(session, so_far, prepared, quarantining, measured):
-        yield Written.aside(quarantine.table_for(table))
+        yield Written.aside(quarantine_of(table))
         if prepared.sequence and not is_retry and superseding.may_have_rows(so_far, table):
             yield from superseding.by_waiting_rows(session, prepared)
         prepared = writing.narrow(session, prepared, split.good.relation, split.good.count)
@@ -220,7 +221,7 @@ def claim_for(gate: Gate, writes: Sequence[Write]) -> Claim | None:
     if differs(book, declared) or not tables <= book.namespace.tables:
         return None
     # A load also writes the library's own tables, for which it takes no lock.
-    aside = {load_ids.LOADS_TABLE, *map(quarantine.table_for, tables)}
+    aside = {load_ids.LOADS_TABLE, *map(quarantine_of, tables)}
     readings = [entry.reading for entry in book.concerning(tables | aside)]
     readings += filter(None, (w.query_reading(gate.database, book.namespace) for w in writes))
     reads = frozenset(table for reading in readings for table in reading.tables)

@@ -10,7 +10,7 @@ import dagster as dg
 
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.steps import quarantine
-from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.names import TableName, quarantine_of
 from dagster_lakechecks.model.result import CheckResult, counted
 from dagster_lakechecks.orchestration.checks.evaluations import SNAPSHOT_KEY, sample_table
 from dagster_lakechecks.orchestration.checks.naming import SHOWN_FOR_KEY
@@ -57,7 +57,7 @@ def backlog(
             sentences.append(f"{name} has {counted(result.n_fail, 'failing row')} in the table.")
             queries[f"{result.name}: query"] = result.query
     if n_quarantined:
-        aside = code(quarantine.table_for(table.name))
+        aside = code(quarantine_of(table.name))
         sentences += [f"{aside} holds {counted(n_quarantined, 'row')}.", how_to_retry(table.name)]
         queries["quarantined: query"] = waiting
     sample = failures[0].sample if failures else ()
@@ -97,7 +97,7 @@ def _failures(
 
 def _quarantined(gate: Gate, table: AssetTable) -> tuple[int, str]:
     """The number of rows that wait, and a query for them."""
-    if not gate.has_table(quarantine.table_for(table.name)):
+    if not gate.has_table(quarantine_of(table.name)):
         return 0, ""
     with gate.database.session() as session:
         session.begin()

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dagster_lakechecks.gate.decision import PAST_OLDER_ROWS, is_stopped_by_older_rows
-from dagster_lakechecks.gate.steps import quarantine
-from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.names import TableName, quarantine_of
 from dagster_lakechecks.model.result import Cell, CheckResult, counted
 
 _LEADS = {"passed": "Passed", "failed": "Failed", "skipped": "Skipped"}
@@ -129,7 +128,7 @@ def _consequences(result: CheckResult, occasion: Occasion) -> list[str]:
         return ["The load landed all the same."]
     return [
         f"The load landed without {counted(result.n_quarantined, 'row')}, now quarantined in "
-        f"{code(quarantine.table_for(result.table))}. `query` returns what was set aside.",
+        f"{code(quarantine_of(result.table))}. `query` returns what was set aside.",
         how_to_retry(result.table),
     ]
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from dagster_lakechecks.gate.gate import Gate
-from dagster_lakechecks.gate.steps import load_ids, quarantine
+from dagster_lakechecks.gate.steps import load_ids
 from dagster_lakechecks.model.errors import ChecksFailed
+from dagster_lakechecks.model.names import quarantine_of
 from dagster_lakechecks.model.result import CheckResult, Commit, Report, TableWrite, counted
 from dagster_lakechecks.orchestration.checks.sentences import partition_range
 from dagster_lakechecks.orchestration.tables import Output
@@ -56,7 +57,7 @@ def _repeat(gate: Gate, outputs: Sequence[Output], write: TableWrite) -> str:
 
 
 def _written(write: TableWrite) -> str:
-    aside = f", and {write.rows_quarantined:,} in {quarantine.table_for(write.table)}"
+    aside = f", and {write.rows_quarantined:,} in {quarantine_of(write.table)}"
     left_out = f", with {write.rows_left_out:,} more left out as deletes or as outdated"
     return (
         f"{counted(write.rows, 'row')} in {write.table}{aside if write.rows_quarantined else ''}"

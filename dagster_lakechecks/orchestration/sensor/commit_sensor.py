@@ -8,9 +8,8 @@ import dagster as dg
 
 from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.gate.gate import Gate
-from dagster_lakechecks.gate.steps import quarantine
 from dagster_lakechecks.model.errors import ConfigError, LakeNotFound
-from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.names import TableName, quarantine_of
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.orchestration.checks.factory import Asset, asset_tables
 from dagster_lakechecks.orchestration.checks.naming import digest
@@ -170,7 +169,7 @@ class _Tick:
         touched = {
             key
             for table, key in watch.keys.items()
-            if (news and news.commits.keys() & {table, quarantine.table_for(table)})
+            if (news and news.commits.keys() & {table, quarantine_of(table)})
             or any(checks.all[name].owner == table for name in names)
         }
         variant = digest(repr((sorted(names), keys, tags)))

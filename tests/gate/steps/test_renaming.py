@@ -44,6 +44,7 @@ def orders(lake):
 
 
 @pytest.mark.every_catalog
+@pytest.mark.e2e
 def test_a_table_and_a_column_take_all_that_is_theirs_along(lake, lake_options, orders):
     commit = lake.rename_table("orders", "Sales")
     assert commit.writes[0].schema_changes == ("renamed orders to Sales",)
@@ -99,6 +100,7 @@ def every_kind(x, parent):
     ]
 
 
+@pytest.mark.e2e
 def test_each_rule_becomes_what_would_be_declared_for_the_new_names(lake):
     lake.write("t", table(k=[1], x=[1], day=[date(2024, 1, 1)]), checks=every_kind("x", "t"))
     lake.rename_column("t", "x", "a__b")
@@ -148,6 +150,7 @@ def test_other_tables_rules_follow_their_parent_and_keep_it_from_being_dropped(l
     )
 
 
+@pytest.mark.e2e
 def test_what_would_break_another_clients_view_is_refused_by_name(lake):
     lake.write("t", table(id=[1], n=[1], free=[1]), checks=[rules.not_null("id")])
     lake.write("u", table(id=[1], free=[1]))
@@ -189,6 +192,7 @@ def test_a_rule_that_cant_be_carried_is_refused_by_name(lake, lake_options):
         assert "would become t__m__not_null" in refusal(lake, strict.rename_column, "t", "n", "m")
 
 
+@pytest.mark.e2e
 def test_bad_names_are_refused(lake):
     lake.write("t", table(a=[1], b=[2]), checks=[rules.not_null("a")])
     lake.write("u", table(a=[1]))

@@ -118,6 +118,7 @@ def test_a_seal_follows_new_rules_renames_and_a_table_that_is_made_again(lake, c
     assert is_refused(client, "DELETE FROM sales", "sales")
 
 
+@pytest.mark.e2e
 def test_seals_are_in_the_history_and_one_removed_by_hand_is_reported(lake, client, backend):
     def by_hand(sql):
         if backend == "postgres":

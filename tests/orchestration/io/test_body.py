@@ -55,6 +55,7 @@ def by_connection(lake, x):
         connection.execute("CREATE OR REPLACE TABLE t AS SELECT ? AS x", [x])
 
 
+@pytest.mark.e2e
 def test_an_unchanged_sql_asset_is_gated_month_by_month(project):
     project.options["gate_connections"] = True
     rejected = project.run(trips(-1), key=JANUARY)
@@ -100,6 +101,7 @@ def test_a_bad_month_is_rejected_and_a_good_one_lands_under_the_multiprocess_exe
     assert project.rows("SELECT month::VARCHAR, x FROM t") == [(FEBRUARY, 1)]
 
 
+@pytest.mark.e2e
 def test_sql_is_held_to_the_partition_the_contract_and_not_null(project):
     project.options["gate_connections"] = True
     for options, x, error in [
@@ -116,6 +118,7 @@ def test_sql_is_held_to_the_partition_the_contract_and_not_null(project):
 
 
 @pytest.mark.parametrize("way", [by_write, by_transaction, by_connection])
+@pytest.mark.e2e
 def test_each_way_carries_the_rules_and_no_check_runs_twice(project, way, monkeypatch):
     checks = [POSITIVE, rules.python("small", lambda rows: rows["x"][0].as_py() < 5)]
     rejected = project.run(writing(lambda lake: way(lake, -1), checks))
@@ -130,6 +133,7 @@ def test_each_way_carries_the_rules_and_no_check_runs_twice(project, way, monkey
     assert values(landed.materialized["t"])["summary"] == "Landed: 1 row in t. 2 checks passed."
 
 
+@pytest.mark.e2e
 def test_no_later_commit_hides_a_failure_and_none_round_the_gate_is_vouched_for(project):
     def twice(lake):
         with lake.get_lake() as opened:
@@ -173,6 +177,7 @@ def test_a_view_asset_owns_its_rules_and_a_block_within_a_block_is_the_same(proj
         project.lake().write("raw", table(x=[0]))
 
 
+@pytest.mark.e2e
 def test_the_sensor_knows_a_bodys_commit(project):
     checks = [POSITIVE, rules.python("any", lambda rows: True)]
     daemon = Daemon(project, asset := writing(lambda lake: by_connection(lake, 1), checks))
@@ -205,6 +210,7 @@ def test_a_function_gates_the_io_managers_loads_and_keeps_its_result_between_the
     assert (again.passed, again.description[:13]) == (True, "Not evaluated")
 
 
+@pytest.mark.e2e
 def test_a_function_is_never_green_for_rows_that_it_failed_or_never_saw(project):
     def run(gated, plain=""):
         def body(lake):

@@ -24,6 +24,7 @@ def deployed(ids, *checks):
 
 
 @pytest.mark.parametrize("checks", [[UNGUARDED], []], ids=["unguarded", "deleted"])
+@pytest.mark.e2e
 def test_a_deploy_frees_a_parent_that_loses_a_key_with_its_child(project, checks):
     assert project.run(*deployed([1, 2], KEY)).success
     error = project.run(*deployed([1], KEY)).error
@@ -54,6 +55,7 @@ def test_definitions_that_only_look_at_the_child_drop_nothing(project):
     assert "known" in project.run(deployed([1])[0], dg.AssetSpec("orders")).error
 
 
+@pytest.mark.e2e
 def test_a_run_of_the_parent_alone_knows_the_whole_repository(project):
     assert project.run(*deployed([1, 2], KEY)).success
     job = project.definitions(deployed([1], UNGUARDED)).resolve_implicit_global_asset_job_def()

@@ -1,4 +1,5 @@
 import dagster as dg
+import pytest
 
 from dagster_lakechecks import LakeResource, lake_table, rules
 from tests.support import table
@@ -14,6 +15,7 @@ def asset(n):
     return orders
 
 
+@pytest.mark.e2e
 def test_a_rejected_partition_is_resent_unless_it_was_loaded_again(project, tmp_path):
     project.options["keep_rejected"] = tmp_path / "kept"
     runs = [project.run(asset(-1), key=key) for key in "ab"]

@@ -2,6 +2,7 @@ from datetime import date
 
 import dagster as dg
 import pyarrow as pa
+import pytest
 
 from dagster_lakechecks import LakeResource, lake_table, rules
 from tests.support import table
@@ -22,6 +23,7 @@ def flights(*checks, empty=(), delay=1, **options):
     return flights
 
 
+@pytest.mark.e2e
 def test_each_day_of_a_backfill_is_judged(project):
     checks = [
         rules.row_count(min=4, per="partition", name="enough"),

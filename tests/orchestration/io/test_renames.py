@@ -33,6 +33,7 @@ def checks(key, amount, severity="error"):
     ]
 
 
+@pytest.mark.e2e
 def test_a_deploy_renames_a_table_and_its_columns_with_all_that_is_theirs(project):
     old = [*checks("id", "n", "warn"), rules.not_null("id")]
     first = asset("orders", table(id=[1, 2], n=[5, -1]), checks=old, sealed=True, load_id="first")
