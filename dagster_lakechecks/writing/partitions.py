@@ -103,4 +103,6 @@ def _time(value: object) -> str | None:
 
 
 def _shown(value: object) -> str:
-    return str(value.start if isinstance(value, Window) else value)
+    if isinstance(value, Window):
+        return str(value.start).removesuffix("+00:00").removesuffix(" 00:00:00")
+    return str(value)

@@ -52,6 +52,7 @@ class Change(NamedTuple):
     load: Load
     added: list[Row]
     removed: list[Row]
+    left: list[Row]
     resends: int | None
     """The number of the rejection."""
     is_idle: bool
@@ -68,7 +69,7 @@ class Change(NamedTuple):
             return in_slice
         if kept.mode == "merge" and not kept.is_sequenced:
             return any(row.id in keys for row in self.rows)
-        deleted = {row.id for row in self.removed} - {row.id for row in self.added}
+        deleted = {row.id for row in self.removed} - {row.id for row in self.left}
         tied = {(row.id, row.seq) for row in self.added} & {(row.id, row.seq) for row in kept.rows}
         is_unordered = kept.is_sequenced and bool(tied or deleted & keys)
         return is_unordered or (self.load.mode == "replace" and in_slice)
@@ -112,7 +113,9 @@ class Ledger:
             {**self.rows, load.table: kept + added},
             tuple(waiting),
             (*self.superseded, *overtaken),
-            (*self.log, Change(load, added, removed, resends, is_idle)) if commits else self.log,
+            (*self.log, Change(load, added, removed, kept + added, resends, is_idle))
+            if commits
+            else self.log,
         )
         return Outcome(self, after, load, added, removed, bad)
 

@@ -79,6 +79,7 @@ def test_relations_of_one_lake_can_be_joined_whatever_their_gates_options(lake, 
     assert lake.sql("FROM joined").fetchall() == [(1,)]
 
 
+@pytest.mark.e2e
 def test_the_steps_of_a_run_share_one_rulebook(project, monkeypatch):
     assert project.run(numbers, doubled, tripled).success
     read, read_namespace = [], shelf.read_namespace

@@ -159,3 +159,13 @@ def test_tables_that_share_a_quarantine_supersede_only_their_own_rows(lake):
         lake.write(name, table(n=[1, n]), checks=rule)
     query = "SELECT n FROM _quarantine.a__b__c WHERE _lakechecks_superseded IS NULL"
     assert rows(lake, query) == [(-1,)]
+
+
+def test_a_feed_supersedes_no_row_of_another_key(lake):
+    checks = [rules.accepted_range("n", min=0, action="quarantine")]
+    bad = {"checks": checks, "max_quarantine": 1.0}
+    lake.write("t", table(id=[1, 1], seq=[1, 2], n=[-1, -2]), mode="append", **bad)
+    lake.write(
+        "t", table(id=[2], seq=[1], n=[-3]), mode="merge", key="id", sequence_by="seq", **bad
+    )
+    assert lake.retry_quarantined("t", fix={"n": "-n"}).writes[0].rows == 3

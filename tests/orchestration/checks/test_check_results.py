@@ -92,6 +92,7 @@ def test_with_no_samples_no_value_reaches_dagster(project):
         ({"warn_above": 0, "error_above": 5}, {}, "WARN", "warned", 2),
     ],
 )
+@pytest.mark.e2e
 def test_a_failure_committed_on_purpose_stops_nothing(
     project, policy, options, severity, outcome, landed
 ):

@@ -90,6 +90,7 @@ def test_each_view_has_one_home_and_its_own_name(project):
         ({"b": ["unlisted"]}, {"ab": [], "ba": ["a"]}),
     ],
 )
+@pytest.mark.e2e
 def test_views_that_join_two_tables_make_no_cycle(project, parents, waits):
     add_views(
         project,

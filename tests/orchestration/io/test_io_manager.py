@@ -130,6 +130,7 @@ def test_a_pinned_input_keeps_its_rows_when_another_client_narrows_the_bounds(pr
     assert project.rows("FROM strong ORDER BY hp") == [(900,), (None,)]
 
 
+@pytest.mark.e2e
 def test_an_append_lands_once_for_each_run_or_load_id(project):
     load_id, attempts = [None], []
 
@@ -184,6 +185,7 @@ def test_descriptions_become_comments_and_owners_meet_require_metadata(project):
     ) == [("shop", "The day's figures.", "It's a count.")]
 
 
+@pytest.mark.e2e
 def test_an_asset_drops_only_its_own_old_rules(project):
     def numbers(**metadata):
         return dg.asset(name="numbers", **metadata)(lambda: table(n=[1]))

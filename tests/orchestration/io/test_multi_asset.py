@@ -1,5 +1,6 @@
 import dagster as dg
 import pyarrow as pa
+import pytest
 
 from dagster_lakechecks import LakeResource, Query, lake_table, rules
 from tests.orchestration.runs import values
@@ -35,6 +36,7 @@ def copy(totals: pa.Table):
     return totals
 
 
+@pytest.mark.e2e
 def test_the_tables_of_a_multi_asset_land_together_or_not_at_all(project):
     run = project.run(shop([1], [1], message="Open the shop"), copy)
     assert run.passed == {"once": True, "known": True}

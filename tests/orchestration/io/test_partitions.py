@@ -72,6 +72,7 @@ def test_a_missing_or_mistyped_partition_expr_writes_nothing(project, expression
 
 
 @pytest.mark.filterwarnings("ignore::dagster.PreviewWarning")
+@pytest.mark.e2e
 def test_each_day_is_judged_by_its_own_rows_and_has_its_own_results(project):
     def load(rows, **options):
         return orders_asset(rows, partitioned_checks=True, **options)
@@ -105,6 +106,7 @@ def test_a_days_result_is_current_on_an_instance_that_keeps_a_log_for_each_run(p
 
 
 @pytest.mark.parametrize("start", ["2024-03-10T05:00Z", "2024-11-03T04:00Z"])
+@pytest.mark.e2e
 def test_each_row_is_in_one_hour_when_the_clocks_change(project, start):
     project.options["settings"] = {"TimeZone": "Asia/Tokyo"}
     first = datetime.fromisoformat(start)
@@ -126,6 +128,7 @@ def test_each_row_is_in_one_hour_when_the_clocks_change(project, start):
     assert project.rows("SELECT count(*) FROM readings") == [(6,)]
 
 
+@pytest.mark.e2e
 def test_multi_partitions_with_dynamic_keys_take_exactly_their_rows(project):
     shops = ["it's", "b"]
     project.instance.add_dynamic_partitions("shops", shops)
