@@ -52,10 +52,14 @@ class TableChange:
         return counts == [0, 0] and not self.why_full
 
 
+def n_offered(write: TableWrite) -> int:
+    return write.rows + write.rows_quarantined + write.rows_left_out
+
+
 def batch_size(write: TableWrite) -> int | None:
     """None for a correction, and for rows from quarantine, which counted when their load came."""
     is_load = write.is_batch or write.mode in get_args(Mode)
-    return write.rows + write.rows_quarantined + write.rows_left_out if is_load else None
+    return n_offered(write) if is_load else None
 
 
 def partition_sizes(

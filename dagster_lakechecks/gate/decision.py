@@ -53,7 +53,7 @@ def decide(
         for entry in entries
     ]
     results += [_of_unbound(summary, entry, why, options) for entry, why in summary.unbound]
-    results = [waivers.applied(summary.options.waive, result) for result in results]
+    results = [waivers.applied(summary.options, result) for result in results]
     if summary.writes:
         results = [replace(r, n_loaded=summary.rows_offered(r.table)) for r in results]
     if summary.refusals:
@@ -135,7 +135,7 @@ def _terms(summary: Summary, entry: Entry, options: GateOptions) -> Terms:
     gated = summary.book.gated_by(entry)
     # Where the writes of one transaction differ, the strictest terms hold.
     overrides = {option.action or summary.options.action for option in each}
-    if fold(entry.name) in map(fold, summary.options.waive):
+    if summary.options.waiver_of(entry.name):
         overrides = {"flag"}
     return Terms(
         scope="load" if all(option.effective_scope == "load" for option in each) else "table",

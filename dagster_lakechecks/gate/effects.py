@@ -13,6 +13,7 @@ from dagster_lakechecks.checking.change import (
     Measured,
     TableChange,
     batch_size,
+    n_offered,
     partition_sizes,
 )
 from dagster_lakechecks.model.names import TableName
@@ -225,8 +226,7 @@ class Summary:
         return [written.refusal for written in self.log if written.refusal]
 
     def rows_offered(self, table: TableName | None) -> int:
-        writes = (write for write in self.writes if write.table == table)
-        return sum(w.rows + w.rows_quarantined + w.rows_left_out for w in writes)
+        return sum(n_offered(write) for write in self.writes if write.table == table)
 
     def set_aside(self, check: str) -> str | None:
         parts = (written.set_aside[check] for written in self.log if check in written.set_aside)

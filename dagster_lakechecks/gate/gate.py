@@ -29,7 +29,7 @@ from dagster_lakechecks.gate.effects import Step
 from dagster_lakechecks.gate.passage import open_passage, require_complete
 from dagster_lakechecks.gate.selection import Slice
 from dagster_lakechecks.gate.steps import sealing
-from dagster_lakechecks.gate.steps.write import Write, claim_for, staged
+from dagster_lakechecks.gate.steps.write import Write, claim_for, declared_by, staged
 from dagster_lakechecks.model.errors import CommitConflict, LakeUnavailable
 from dagster_lakechecks.model.memo import Memo
 from dagster_lakechecks.model.names import TableLike, TableName
@@ -37,9 +37,8 @@ from dagster_lakechecks.model.options import CommitOptions, GateOptions, WriteOp
 from dagster_lakechecks.model.result import Commit, Report
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.typed import typed
-from dagster_lakechecks.rulebook import deployed
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
-from dagster_lakechecks.rulebook.editing import Declaration, differs, with_paths
+from dagster_lakechecks.rulebook.editing import Declaration, with_paths
 from dagster_lakechecks.rulebook.shelf import Shelf, read_namespace
 from dagster_lakechecks.sql.namespace import Namespace
 
@@ -171,7 +170,7 @@ class Gate:
             require_complete(self.options, options, self.database.metadata.options())
             seals = sealing.is_due(self.database, self.with_standing_seals(options).seals)
             if options.waive:
-                declared = [*_declared_by(writes), *self.deployed()]
+                declared = [*declared_by(writes), *self.deployed()]
                 waivers.require_known(options.waive, self.book(), declared)
         if options.waive or self.options.keep_rejected is not None:  # the whole batch is needed
             writes = [replace(w, options=replace(w.options, fail_fast=False)) for w in writes]
@@ -183,7 +182,9 @@ class Gate:
                 # A Query may read what an earlier write of the same commit brings.
                 steps.append(write if steps and write.is_query else self._staged(write, batches))
             purpose = f"load {', '.join(str(write.table) for write in writes)}"
-            return self.run(steps, purpose, options, lambda: None if seals else self._claim(writes))
+            return self.run(
+                steps, purpose, options, lambda: None if seals else claim_for(self, writes)
+            )
 
     def run(
         self,
@@ -218,22 +219,9 @@ class Gate:
                 "locking='table'."
             ) from None
 
-    def _claim(self, writes: Sequence[Write]) -> Claim | None:
-        if (claim := claim_for(self, writes)) is None or not self.deployed():
-            return claim
-        with self.database.translating_errors("read the lake's rules"):
-            book = self.book()
-        tables = {write.table for write in writes}
-        wanted = deployed.followed(book, self.deployed(), tables, _declared_by(writes))
-        return None if differs(book, wanted) else claim
-
     def _staged(self, write: Write, batches: ExitStack) -> Write:
         if write.is_query:
             # No lock is held yet, so an upkeep may delete files that are being read.
             with suppress(LakeUnavailable):
                 return batches.enter_context(staged(self, write))
         return batches.enter_context(staged(self, write, is_still=True))
-
-
-def _declared_by(writes: Sequence[Write]) -> list[Declaration]:
-    return [each for write in writes for each in Declaration.of(write.table, write.options)]

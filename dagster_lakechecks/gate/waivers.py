@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.model.options import CommitOptions
 from dagster_lakechecks.model.result import CheckResult
 from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.rulebook.book import Rulebook
@@ -27,9 +28,8 @@ def require_known(
             raise ConfigError(f"There is no check {name!r} to waive. Nothing was written.{hint}")
 
 
-def applied(waive: Mapping[str, str], result: CheckResult) -> CheckResult:
+def applied(options: CommitOptions, result: CheckResult) -> CheckResult:
     """A waived failure is a warning, so that what depends on the load goes on."""
-    reasons = {fold(name): reason for name, reason in waive.items()}
-    if result.ok or fold(result.name) not in reasons:
+    if result.ok or not (reason := options.waiver_of(result.name)):
         return result
-    return replace(result, severity="warn", action="flag", waiver=reasons[fold(result.name)])
+    return replace(result, severity="warn", action="flag", waiver=reason)

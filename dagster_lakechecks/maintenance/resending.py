@@ -15,7 +15,7 @@ from dagster_lakechecks.gate.effects import Step, Summary, Written
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.rejected import records
 from dagster_lakechecks.gate.steps import load_ids, quarantine
-from dagster_lakechecks.gate.steps.write import Write
+from dagster_lakechecks.gate.steps.write import Write, declared_by
 from dagster_lakechecks.maintenance.overtaking import RESENT_KEY, why_overtaken
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName, fold
@@ -24,7 +24,6 @@ from dagster_lakechecks.model.result import Commit
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.rulebook.book import Rulebook
-from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.rules.kinds._kind import KINDS
 from dagster_lakechecks.sql.quoting import identifier
 
@@ -57,8 +56,7 @@ def resend(
             own = fixes.get(rows.table, {})
             batch = batches.enter_context(_staged(gate, table, kept, rows.query, own))
             writes.append(Write(table, None, _options(kept, book, table, code), batch))
-        declared_now = [each for w in writes for each in Declaration.of(w.table, w.options)]
-        options = _commit_options(id_, record, given, waivers.known(book, declared_now))
+        options = _commit_options(id_, record, given, waivers.known(book, declared_by(writes)))
         steps: list[Step] = [_admit(id_, record, writes), *writes, _note(id_)]
         return _on_its_terms(gate, record["terms"]).run(steps, f"resend {id_}", options)
 
@@ -100,11 +98,10 @@ def _name_now(id_: str, kept: Kept, book: Rulebook) -> TableName:
 def _staged(
     gate: Gate, table: TableName, kept: Kept, select: str, fix: Mapping[str, str]
 ) -> writing.Batch:
-    names = {fold(name) for name, _ in kept["columns"]}
-    own = [f"({sql}\n) AS {identifier(name)}" for name, sql in fix.items() if fold(name) in names]
+    own = [f"({sql}\n) AS {identifier(name)}" for name, sql in fix.items()]
     fixed = f"SELECT * REPLACE ({', '.join(own)}) FROM ({select})" if own else select
     batch = writing.stage(gate.database, Query(fixed), table)
-    batch.untyped = frozenset(n for n in kept["untyped"] if fold(n) not in map(fold, fix))
+    batch.untyped = frozenset(kept["untyped"]).difference(fix)
     return batch
 
 

@@ -89,9 +89,12 @@ def upkeep(
         n_compacted, notes = _compact(database, commit, max_deleted)
         n_expired = _expire(database, commit, _ago(keep))
         gone = deleting.delete_files(database, _ago(grace), _ago(max(grace, YOUNGEST_ORPHAN)))
-        n_cleared = caches.tidy(gate), _expire_rejections(gate, _ago(keep))
+        n_cleared = caches.tidy(gate)
+        n_rejections = _expire_rejections(gate, _ago(keep))
     n_deleted, notes = (len(gone.old), len(gone.orphans)), [*notes, *gone.notes]
-    return UpkeepReport(n_compacted, n_expired, *n_deleted, tuple(notes), n_mended, *n_cleared)
+    return UpkeepReport(
+        n_compacted, n_expired, *n_deleted, tuple(notes), n_mended, n_cleared, n_rejections
+    )
 
 
 def require_valid(keep: object, grace: object, max_deleted: object) -> None:

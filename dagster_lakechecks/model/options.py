@@ -9,7 +9,7 @@ from datetime import date
 from typing import Any, Literal, TypedDict
 
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
-from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.policy import Policy, Severity, Tolerance, exceeds
 from dagster_lakechecks.model.result import Scope
 from dagster_lakechecks.model.rule import Rule
@@ -139,6 +139,9 @@ class CommitOptions:
         for name, reason in self.waive.items():
             if not reason.strip():
                 raise ConfigError(f"The waiver of {name!r} has no reason. Say why it may fail.")
+
+    def waiver_of(self, check: str) -> str | None:
+        return {fold(name): reason for name, reason in self.waive.items()}.get(fold(check))
 
     @property
     def run_id(self) -> str | None:

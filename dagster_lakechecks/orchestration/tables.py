@@ -23,6 +23,7 @@ from dagster_lakechecks.orchestration import functions, partitions
 from dagster_lakechecks.rulebook import renaming
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import declare
+from dagster_lakechecks.rulebook.renaming import TableDeclaration
 
 TABLE_KEY = "lakechecks/table"
 COMMIT_OPTIONS = ("author", "message", "metadata", "dry_run", "waive")
@@ -144,17 +145,6 @@ def options_of_one_load(metadata: Mapping[str, Any]) -> dict[str, Any]:
             "metadata of the asset, not of its output."
         )
     return options
-
-
-@dataclass(frozen=True)
-class TableDeclaration(renaming.WithOldNames):
-    """What an asset, or the component, wants for a table."""
-
-    @property
-    def old_names(self) -> dict[str, Any]:
-        """As options of `lake_table`."""
-        names = {"renamed_from": self.renamed_from, "renamed_columns": self.renamed_columns}
-        return {option: given for option, given in names.items() if given}
 
 
 def as_declared(book: Rulebook, declarations: Sequence[TableDeclaration]) -> Rulebook:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
@@ -20,8 +21,8 @@ NO_ASSET = "an op"
 
 
 @dataclass(frozen=True)
-class WithOldNames(Declaration):
-    """With the names that the table and its columns had before."""
+class TableDeclaration(Declaration):
+    """What an asset or the component wants for a table, with the names that it had before."""
 
     renamed_from: str | None = None
     renamed_columns: Mapping[str, str] = field(default_factory=dict)
@@ -30,6 +31,12 @@ class WithOldNames(Declaration):
     def rename(self) -> Rename:
         table, columns = self.table, {fold(o): n for o, n in self.renamed_columns.items()}
         return Rename(TableName.parse(self.renamed_from or table, table.schema), table, columns)
+
+    @property
+    def old_names(self) -> dict[str, Any]:
+        """As options of `lake_table`."""
+        names = {"renamed_from": self.renamed_from, "renamed_columns": self.renamed_columns}
+        return {option: given for option, given in names.items() if given}
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,7 @@ class PartitionList:
         choices = (dict(zip(p, c, strict=True)) for p in self._parts for c in product(*p.values()))
         return list({repr(single): single for single in choices}.values())
 
-    @property
+    @cached_property
     def labels(self) -> list[str]:
         return [
             ", ".join(f"{key}={_shown(value)}" for key, value in single.items())

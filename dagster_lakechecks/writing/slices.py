@@ -41,10 +41,10 @@ def predicates(
     session: Session, table: TableName, columns: Sequence[Column], whole: Partition
 ) -> Callable[[Partition], str]:
     """Gives the predicate of any part of a slice, with no further query."""
-    known = {}
+    known, listed = {}, listed_parts(table, whole)
     for key in partition_keys(table, whole):
         subject = _subject(session, table, columns, key)
-        values = (v for part in listed_parts(table, whole) for v in part.get(key, ()))
+        values = (v for part in listed for v in part.get(key, ()))
         known[key] = subject, _constants(session, subject, values)
 
     def predicate(partition: Partition) -> str:

@@ -42,12 +42,13 @@ def keep(
     if not (tables := [*dict.fromkeys([*(write.table for write in writes), *summary.loaded])]):
         return
     staged, id_ = [write for write in writes if write.batch], new_id()
-    is_checked = isinstance(error, ChecksFailed)
     try:
         with session.database.session() as aside:
             folder = Folder(aside, options.keep_rejected)
             batches = [_batch(folder, aside, book, id_, *each) for each in enumerate(staged)]
-            if is_checked:
+            report, causes = Report(), [str(error)]
+            if isinstance(error, ChecksFailed):
+                report, causes = error.report, list(error.refusals)
                 unstaged = {*summary.by_sql, *(w.table for w in writes if not w.batch)}
                 pending = Folder(session, options.keep_rejected)
                 batches += _added(pending, session, summary, id_, len(batches), unstaged)
@@ -58,8 +59,8 @@ def keep(
                 "tables": tables,
                 "batches": batches,
                 "can_resend": is_complete and len(staged) == len(steps),
-                "report": error.report if isinstance(error, ChecksFailed) else Report(),
-                "causes": error.refusals if isinstance(error, ChecksFailed) else [str(error)],
+                "report": report,
+                "causes": causes,
                 "commit": replace(commit, seals={}),
                 "seals": [table for table, is_sealed in commit.seals.items() if is_sealed],
                 "terms": {name: getattr(options, name) for name in TERMS},

@@ -100,9 +100,8 @@ def rules_for(
     """Those of the entries that set rows of this write aside."""
     if options.action or so_far.options.action:
         return []
-    waived = set(map(fold, so_far.options.waive))
     own = [e for e in entries if e.owner == table and e.record.policy.action == "quarantine"]
-    own = [e for e in own if fold(e.name) not in waived]
+    own = [e for e in own if not so_far.options.waiver_of(e.name)]
     return [e for e in own if not side_effects.writers(e.sql or "", so_far.book.namespace)]
 
 

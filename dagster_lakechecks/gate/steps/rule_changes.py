@@ -59,7 +59,7 @@ def follow(declarations: Callable[[], Sequence[Declaration]]) -> Step:
     """Another last step. A load is judged by other tables' rules as they are deployed."""
 
     def step(session: Session, so_far: Summary) -> list[Effect]:
-        if not so_far.loaded:
+        if not (so_far.loaded and declarations()):
             return []
         book = so_far.book
         wanted = deployed.followed(

@@ -33,6 +33,7 @@ from dagster_lakechecks.model.names import (
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.model.result import PartitionSize, TableWrite
 from dagster_lakechecks.model.source import Partition, Query
+from dagster_lakechecks.rulebook import deployed
 from dagster_lakechecks.rulebook.book import Entry
 from dagster_lakechecks.rulebook.editing import (
     Declaration,
@@ -41,7 +42,7 @@ from dagster_lakechecks.rulebook.editing import (
     differs,
     unstorable,
 )
-from dagster_lakechecks.rulebook.renaming import WithOldNames
+from dagster_lakechecks.rulebook.renaming import TableDeclaration
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.reading import Reading, read
@@ -210,6 +211,10 @@ def _sizes(
     return partitions.sizes(session, prepared.columns, prepared.rows, batch.n_rows)
 
 
+def declared_by(writes: Sequence[Write]) -> list[Declaration]:
+    return [each for write in writes for each in Declaration.of(write.table, write.options)]
+
+
 def claim_for(gate: Gate, writes: Sequence[Write]) -> Claim | None:
     """The tables to lock, or None where only the whole lake will do."""
     if gate.database.config.locking == "lake":
@@ -217,8 +222,9 @@ def claim_for(gate: Gate, writes: Sequence[Write]) -> Claim | None:
     with gate.database.translating_errors("read the lake's rules"):
         book = gate.book()
     tables = frozenset(write.table for write in writes)
-    declared = declare(book, [d for w in writes for d in Declaration.of(w.table, w.options)])
-    if differs(book, declared) or not tables <= book.namespace.tables:
+    declared = declared_by(writes)
+    wanted = deployed.followed(declare(book, declared), gate.deployed(), tables, declared)
+    if differs(book, wanted) or not tables <= book.namespace.tables:
         return None
     # A load also writes the library's own tables, for which it takes no lock.
     aside = {load_ids.LOADS_TABLE, *map(quarantine_of, tables)}
@@ -260,7 +266,7 @@ def _require_new_names(gate: Gate, write: Write, batch: writing.Batch) -> None:
     table, origin = write.table, write.options.origin
     own = [each for each in gate.deployed() if each.origin == origin] if origin else []
     for declared in (gate.standing.get(table), *own):
-        if not (isinstance(declared, WithOldNames) and declared.table == table):
+        if not (isinstance(declared, TableDeclaration) and declared.table == table):
             continue
         rename = declared.rename
         for old in (column.name for column in batch.columns):

@@ -14,9 +14,9 @@ from dagster_lakechecks.model.options import CommitOptions, as_rules
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.orchestration.io import renames
 from dagster_lakechecks.orchestration.resource import LakeResource, opened
-from dagster_lakechecks.orchestration.tables import TableDeclaration
 from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.rulebook.records import RULES_TABLE
+from dagster_lakechecks.rulebook.renaming import TableDeclaration
 from dagster_lakechecks.rules.kinds._kind import KINDS
 
 

@@ -32,20 +32,31 @@ def for_this_step(gate: Gate, schema: str | None) -> Gate:
     if (step := dagster_internals.current_step()) is None:
         return gate
     outputs = _outputs(gate, step, schema)
-    options = loads.commit_options(list(outputs.values()), step.run)
-    renames.catch_up(gate, [output.table for output in outputs.values()], options)
+    _catch_up(gate, step, outputs)
     # A script may write the table of an asset that this run has not selected.
     tables = (AssetTable.of_spec(spec, schema) for spec in dagster_internals.specs_of_step(step))
     standing = {table.name: table.with_rules(gate).declaration for table in tables}
     return replace(gate, standing={**gate.standing, **standing}, caller=_Body(gate, step, outputs))
 
 
+def before_input(gate: Gate, schema: str | None, key: dg.AssetKey | None) -> None:
+    """An asset that reads its own earlier partitions needs its new names already."""
+    step = dagster_internals.current_step()
+    if step and any(spec.key == key for spec in dagster_internals.specs_of_step(step)):
+        _catch_up(gate, step, _outputs(gate, step, schema))
+
+
+def _catch_up(gate: Gate, step: dg.OpExecutionContext, outputs: Mapping[TableName, Output]) -> None:
+    options = loads.commit_options(list(outputs.values()), step.run)
+    renames.catch_up(gate, [output.table for output in outputs.values()], options)
+
+
 @contextmanager
 def warning_of_ungated_writes(gate: Gate, schema: str | None) -> Iterator[None]:
     step = dagster_internals.current_step()
     outputs = _outputs(gate, step, schema) if step else {}
-    if any(output.table.declaration.old_names for output in outputs.values()):
-        for_this_step(gate, schema)  # for its renames
+    if step and any(output.table.declaration.old_names for output in outputs.values()):
+        _catch_up(gate, step, outputs)
     if not (declaring := [name for name, o in outputs.items() if o.table.declaration.rules]):
         yield
         return

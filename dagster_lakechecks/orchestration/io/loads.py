@@ -60,7 +60,8 @@ def announce(
     """Tell the log and the alerts of a commit, and give each output's metadata."""
     summary = summaries.of_commit(gate, outputs, commit)
     for output in outputs:
-        _warn_of_diluted_figures(output)
+        if output.partition_keys:
+            _warn_of_diluted_figures(output)
     if commit.report.failures and step is not None:
         alert = {summaries.ALERT_KEY: summary}
         dagster_internals.log_metadata(step, "A load landed, and did not pass every check.", alert)
@@ -76,7 +77,7 @@ def _warn_of_diluted_figures(output: Output) -> None:
         for rule in output.table.declaration.rules
         if issubclass(KINDS[rule.kind], FigureKind) and not {"per", "groups"} & rule.spec.keys()
     ]
-    if unclear and output.partition_keys:
+    if unclear:
         log.warning(
             "%s is partitioned, and these rules measure the whole table, in which older rows can "
             "hide a bad partition: %s. Give each per='partition', or per='table' if that is meant.",

@@ -99,10 +99,7 @@ class LakeIOManager(dg.ConfigurableIOManager):
         require_type("pinned", pinned, bool | None)
         is_pinned = pinned and table.key and keys != []
         with opened(self._launched_lake()) as gate:
-            step = dagster_internals.current_step()
-            if step and any(s.key == table.key for s in dagster_internals.specs_of_step(step)):
-                # An asset that reads its own earlier partitions needs its new names already.
-                body.for_this_step(gate, default_schema(self._launched_lake()))
+            body.before_input(gate, default_schema(self._launched_lake()), table.key)
             snapshot = _materialized_at(gate, context, keys) if is_pinned else None
             rows = slices.table_at(gate.database, table.name, table.slice(keys), snapshot)
             if rows is None:

@@ -17,8 +17,8 @@ from dagster_lakechecks.model.errors import ConfigError, LakeChecksError
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.options import CommitOptions
 from dagster_lakechecks.orchestration import dagster_internals
-from dagster_lakechecks.orchestration.tables import AssetTable, TableDeclaration
-from dagster_lakechecks.rulebook.renaming import asset_of
+from dagster_lakechecks.orchestration.tables import AssetTable
+from dagster_lakechecks.rulebook.renaming import TableDeclaration, asset_of
 from dagster_lakechecks.sql.renaming import Rename
 
 log = logging.getLogger(__name__)
