@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from dagster_lakechecks import ChecksFailed, InvalidRule, Window, rules
-from tests.support import rows, table
+from tests.audit.stories import set_extra_info
+from tests.support import rows, stamp, table
 
 MONDAY = date(2024, 1, 1)
 SCHEMA = pa.schema({"day": pa.date32(), "region": pa.string(), "x": pa.int64()})
@@ -143,3 +144,16 @@ def test_a_partition_does_not_dilute_a_batch_of_the_same_transaction(lake):
         with pytest.raises(ChecksFailed, match="partition='the batch'"):
             load(batch)
     load(table(p=[1], n=[1]))  # it is judged with its partition
+
+
+def test_a_backfill_in_an_earlier_releases_stamp_is_shared_among_its_keys(lake, lake_options):
+    for start in (0, 7, 14):
+        days = range(start, start + 7)
+        snapshot = load(lake, dict.fromkeys(days, 10)).snapshot_id
+        older = stamp(lake, snapshot)
+        del older["lakechecks"]["lists_partitions"], older["lakechecks"]["writes"][0]["partitions"]
+        older["lakechecks"]["dagster"] = {"assets": [{"partitions": [str(day(n)) for n in days]}]}
+        set_extra_info(lake_options["path"], snapshot, older)
+    lake.add_checks("t", rules.volume_change(max_drop=0.5))
+    assert rejected(lake, {21: 4}).value == -0.6
+    assert load(lake, {21: 10}).report.status == "passed"

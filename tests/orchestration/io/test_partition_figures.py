@@ -70,3 +70,12 @@ def test_sql_that_brings_no_row_for_its_day_is_rejected(project):
         lake.write("copied", table(day=[date(2023, 1, 1)]))
     assert project.run(copied, key="2024-01-01").success
     assert "measured 0" in project.run(copied, key="2024-01-02").error
+
+
+@pytest.mark.e2e
+def test_a_sunday_is_compared_with_sundays(project):
+    weekly = rules.volume_change(max_drop=0.5, max_spike=0.5, same_weekday=True, name="usual")
+    sundays = [f"2024-01-{n:02}" for n in (7, 14, 21, 28)]
+    assert project.run(flights(weekly, empty=sundays), keys=("2024-01-01", "2024-01-27")).success
+    assert project.run(flights(weekly), key=sundays[-1]).passed == {"usual": False}
+    assert project.run(flights(weekly, empty=sundays), key=sundays[-1]).passed == {"usual": True}
