@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 ENV := .venv/.installed
 NEXT := .tools/duckdb-2
+TYPES := .tools/mypy
 
 export DAGSTER_DISABLE_TELEMETRY := 1
 # Without cached bytecode, each process of the tests compiles the package and the tests again.
@@ -33,10 +34,16 @@ test-sql: $(NEXT)/.installed
 e2e: $(ENV)
 	$(BIN)/pytest -q -n 2 --dist loadfile -m e2e
 
-lint: $(ENV)
+# mypy and dbt need different versions of pathspec.
+$(TYPES)/.installed: Makefile
+	$(PYTHON) -m venv $(TYPES)
+	$(TYPES)/bin/python -m pip install --quiet mypy==2.5.0
+	touch $@
+
+lint: $(ENV) $(TYPES)/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(TYPES)/bin/mypy --python-executable $(BIN)/python
 	$(BIN)/lint-imports
 
 demo dev: export DAGSTER_HOME := $(CURDIR)/.demo/dagster

@@ -9,6 +9,7 @@ from tests import servers
 from tests.support import MTCARS
 
 os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+os.environ["DBT_SEND_ANONYMOUS_USAGE_STATS"] = os.environ["RUNTIME__DLTHUB_TELEMETRY"] = "false"
 servers.forget_ambient_credentials()
 
 pytest_plugins = ["tests.thrift"]

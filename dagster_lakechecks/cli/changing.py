@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dagster_lakechecks.cli import files, options, output
+from dagster_lakechecks.cli import options, output
 from dagster_lakechecks.cli.options import lake_command, signed
 from dagster_lakechecks.cli.output import FAIL, PASS, say, say_json
 from dagster_lakechecks.model.errors import ChecksFailed, InvalidRule
+from dagster_lakechecks.model.files import read_text
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.result import Commit, to_json
 from dagster_lakechecks.model.rule import Rule
@@ -46,7 +47,7 @@ def add(
     from dagster_lakechecks.rules.formats.yaml_rules import read_rules
 
     sources = [("--rule", text) for text in inline]
-    sources += [(str(file), files.read_text(file))] if file else []
+    sources += [(str(file), read_text(file))] if file else []
     if not sources:
         raise click.UsageError("Give a YAML FILE of rules, - for standard input, or --rule.")
     placed = [pair for source, text in sources for pair in read_rules(text, source)]

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from dagster_lakechecks.cli import output
-from dagster_lakechecks.cli.files import read_text
 from dagster_lakechecks.cli.options import at_snapshot, lake_command, under_rules
 from dagster_lakechecks.cli.output import FAIL, PASS, say, say_json, say_table
 from dagster_lakechecks.model.errors import ConfigError
+from dagster_lakechecks.model.files import read_text
 from dagster_lakechecks.model.result import to_json
 from dagster_lakechecks.reporting.as_json import report_json
 from dagster_lakechecks.reporting.text import with_nulls

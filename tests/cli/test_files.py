@@ -2,7 +2,7 @@ import pytest
 
 from dagster_lakechecks import ConfigError, InvalidRule, Query, rules
 from dagster_lakechecks.cli import main
-from dagster_lakechecks.cli.files import read_text
+from dagster_lakechecks.model.files import read_text
 from dagster_lakechecks.rules.formats import yaml_rules
 from tests.rules.aliases import nested_aliases
 

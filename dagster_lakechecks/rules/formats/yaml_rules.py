@@ -54,7 +54,7 @@ def documents(text: str) -> Iterator[yaml.Node]:
     yield from yaml.compose_all(text, yaml.SafeLoader)
 
 
-def misreadings(document: yaml.Node) -> Iterator[Misreading]:
+def misreadings(document: yaml.Node, of_values: bool = True) -> Iterator[Misreading]:
     """Give it a composed document, and construct that only if it finds nothing."""
     sizes: dict[yaml.Node, int] = {}
     repeats = 0
@@ -78,7 +78,11 @@ def misreadings(document: yaml.Node) -> Iterator[Misreading]:
                     )
                     yield Misreading((*path, step), child.start_mark.line + 1, problem)
                 seen.add(step)
-            if isinstance(child, yaml.ScalarNode) and (why := _why(child, step, takes_a_switch)):
+            if (
+                of_values
+                and isinstance(child, yaml.ScalarNode)
+                and (why := _why(child, step, takes_a_switch))
+            ):
                 yield Misreading((*path, step), child.start_mark.line + 1, why)
             yield from visit(child, (*path, step), node)
             size += sizes[child]

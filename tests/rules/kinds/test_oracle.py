@@ -15,7 +15,7 @@ import pytest
 
 from dagster_lakechecks import Rule, rules
 from dagster_lakechecks.catalog import extensions
-from dagster_lakechecks.rules.kinds._kind import KINDS
+from dagster_lakechecks.rules.kinds._kind import KINDS, constructors
 from dagster_lakechecks.sql.quoting import identifier, literal
 from tests.support import latest_snapshot, rows, table
 
@@ -191,7 +191,7 @@ def assert_agrees(report, expected):
 
 def test_the_oracle_knows_every_rule_that_has_a_view():
     kinds = {each.rule.kind for each in expectations([], dict(zip(POOLS, POOLS, strict=True)))}
-    assert kinds == {name for name in rules.__all__ if not KINDS[name].is_about_loads}
+    assert kinds == {name for name in constructors() if not KINDS[name].is_about_loads}
 
 
 @pytest.mark.e2e

@@ -10,7 +10,7 @@ import pytest
 
 from dagster_lakechecks import rules
 from dagster_lakechecks.checking.incremental import tallies
-from dagster_lakechecks.rules.kinds._kind import KINDS, FigureKind
+from dagster_lakechecks.rules.kinds._kind import KINDS, FigureKind, constructors
 from dagster_lakechecks.sql.quoting import identifier
 from tests.rules.kinds.test_oracle import NOW, POOLS, aggregate, group_sizes, outside
 from tests.support import rows
@@ -44,7 +44,7 @@ def figures(**options):
 
 
 def test_the_oracle_knows_every_rule_about_a_figure():
-    about_a_figure = {name for name in rules.__all__ if issubclass(KINDS[name], FigureKind)}
+    about_a_figure = {name for name in constructors() if issubclass(KINDS[name], FigureKind)}
     assert {rule.kind for rule, _ in figures(by="value")} == about_a_figure
 
 

@@ -1,4 +1,4 @@
-"""Reading the files that people hand to the command."""
+"""Reading the files that people hand to us."""
 
 import json
 import sys

@@ -1,0 +1,1 @@
+"""dbt's tests and constraints as rules."""

@@ -1,0 +1,1 @@
+"""The Open Data Contract Standard, read as rules and written from them."""
