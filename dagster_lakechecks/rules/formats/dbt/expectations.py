@@ -1,0 +1,227 @@
+"""The common tests of the package dbt_expectations."""
+
+from collections.abc import Callable
+from functools import partial
+
+from dagster_lakechecks.model.errors import InvalidRule
+from dagster_lakechecks.model.policy import Dimension
+from dagster_lakechecks.rules.formats.dbt.counterparts import (
+    Counterparts,
+    Tested,
+    are_numbers,
+    between,
+    column,
+    columns,
+    constants,
+    items,
+    translates,
+)
+from dagster_lakechecks.rules.kinds import completeness, uniqueness, validity, volume
+from dagster_lakechecks.sql import fragments
+from dagster_lakechecks.sql.quoting import identifier
+
+
+def _null(on: Tested, column_name: object, row_condition: object = None) -> Counterparts:
+    return on.only(row_condition).holds(f"{column_name} IS NULL")
+
+
+def _not_null(on: Tested, column_name: object, row_condition: object = None) -> Counterparts:
+    on = on.only(row_condition)
+    yield from on.own(completeness.not_null, column(column_name))
+    yield from on.holds(f"{column_name} IS NOT NULL")
+
+
+def _unique(on: Tested, column_name: object, row_condition: object = None) -> Counterparts:
+    return _compound_unique(on, [column_name], row_condition=row_condition)
+
+
+def _compound_unique(
+    on: Tested,
+    column_list: object,
+    quote_columns: object = False,
+    ignore_row_if: object = "all_values_are_missing",
+    row_condition: object = None,
+) -> Counterparts:
+    keys = items("column_list", column_list)
+    keys = [identifier(str(key)) for key in keys] if quote_columns else keys
+    if ignore_row_if not in ("all_values_are_missing", "any_value_is_missing"):
+        raise InvalidRule(f"Its ignore_row_if is {ignore_row_if!r}, which is not known.")
+    skips_any = ignore_row_if == "any_value_is_missing" or len(keys) == 1
+    # dbt puts no parentheses around the condition, so an OR in it lets NULL keys count.
+    if skips_any and not fragments.has_bare_or(str(row_condition)):
+        yield from on.only(row_condition).own(uniqueness.unique, *map(column, keys))
+    missing = (" OR " if skips_any else " AND ").join(f"{key} IS NULL" for key in keys)
+    yield on.repeated(keys, f"{row_condition or 'true'} AND NOT ({missing})")
+
+
+def _between(
+    on: Tested,
+    column_name: object,
+    min_value: object = None,
+    max_value: object = None,
+    row_condition: object = None,
+    strictly: object = False,
+) -> Counterparts:
+    return on.only(row_condition).in_range(column_name, min_value, max_value, not strictly)
+
+
+def _in_set(
+    wanted: bool,
+    on: Tested,
+    /,
+    column_name: object,
+    value_set: object,
+    quote_values: object = True,
+    row_condition: object = None,
+) -> Counterparts:
+    """dbt joins the set: NULL is not in it, and a value that is listed twice is found twice."""
+    on, spelled = on.only(row_condition), constants("value_set", value_set, quote_values)
+    is_in = f"coalesce(({column_name}) IN ({', '.join(spelled)}), false)"
+    if wanted or len(set(spelled)) == len(spelled):
+        return on.holds(is_in if wanted else f"NOT {is_in}")
+    return on.expression(f"NOT {is_in}", counts_alike=False)
+
+
+def _regex(
+    negation: str,
+    on: Tested,
+    /,
+    column_name: object,
+    regex: object,
+    row_condition: object = None,
+    is_raw: object = False,  # it changes nothing on DuckDB
+    flags: object = "",
+) -> Counterparts:
+    """A part of the text is enough, where our `matches` wants the whole."""
+    found = f"regexp_matches({column_name}, '{regex}', '{flags}')"
+    return on.only(row_condition).holds(negation + found)
+
+
+def _like(
+    operator: str,
+    on: Tested,
+    /,
+    column_name: object,
+    like_pattern: object,
+    row_condition: object = None,
+) -> Counterparts:
+    return on.only(row_condition).holds(f"{column_name} {operator} '{like_pattern}'")
+
+
+def _lengths(
+    on: Tested,
+    column_name: object,
+    min_value: object = None,
+    max_value: object = None,
+    row_condition: object = None,
+    strictly: object = False,
+) -> Counterparts:
+    on = on.only(row_condition)
+    if not strictly:
+        yield from on.own(validity.length, column(column_name), min_value, max_value)
+    yield from on.holds(between(f"length({column_name})", min_value, max_value, not strictly))
+
+
+def _length(
+    on: Tested, column_name: object, value: object, row_condition: object = None
+) -> Counterparts:
+    return _lengths(on, column_name, value, value, row_condition)
+
+
+def _greater(
+    on: Tested,
+    column_A: object,
+    column_B: object,
+    or_equal: object = False,
+    row_condition: object = None,
+) -> Counterparts:
+    return on.only(row_condition).holds(f"{column_A} {'>=' if or_equal else '>'} {column_B}")
+
+
+def _equal(
+    on: Tested,
+    column_A: object,
+    column_B: object,
+    row_condition: object = None,
+) -> Counterparts:
+    return on.only(row_condition).holds(f"{column_A} = {column_B}")
+
+
+def _row_counts(
+    on: Tested,
+    min_value: object = None,
+    max_value: object = None,
+    group_by: object = None,
+    row_condition: object = None,
+    strictly: object = False,
+) -> Counterparts:
+    on, groups = on.only(row_condition), items("group_by", group_by, at_least=0)
+    if not strictly:
+        yield from on.own(
+            volume.row_count, min_value, max_value, by=columns(groups), counts_alike=False
+        )
+    yield on.false_for(between("count(*)", min_value, max_value, not strictly), groups)
+
+
+def _row_count(
+    on: Tested, value: object, group_by: object = None, row_condition: object = None
+) -> Counterparts:
+    return _row_counts(on, value, value, group_by, row_condition)
+
+
+def _figure(
+    function: str,
+    on: Tested,
+    /,
+    column_name: object,
+    min_value: object = None,
+    max_value: object = None,
+    group_by: object = None,
+    row_condition: object = None,
+    strictly: object = False,
+) -> Counterparts:
+    on, groups = on.only(row_condition), items("group_by", group_by, at_least=0)
+    # A NaN fails our `aggregate`. It fails dbt's test where it makes the figure exceed a maximum.
+    if function != "min" and max_value is not None and are_numbers(min_value, max_value):
+        yield from on.own(
+            partial(validity.aggregate, min=min_value, max=max_value, inclusive=not strictly),  # type: ignore[arg-type]
+            column(column_name),
+            function,
+            by=columns(groups),
+            counts_alike=False,
+        )
+    figure = f"{'avg' if function == 'mean' else function}({column_name})"
+    yield on.false_for(between(figure, min_value, max_value, not strictly), groups)
+
+
+_TESTS: dict[Dimension, dict[str, Callable[..., Counterparts]]] = {
+    "completeness": {"column_values_to_not_be_null": _not_null},
+    "uniqueness": {
+        "column_values_to_be_unique": _unique,
+        "compound_columns_to_be_unique": _compound_unique,
+    },
+    "validity": {
+        "column_values_to_be_null": _null,
+        "column_values_to_be_between": _between,
+        "column_values_to_be_in_set": partial(_in_set, True),
+        "column_values_to_not_be_in_set": partial(_in_set, False),
+        "column_values_to_match_regex": partial(_regex, ""),
+        "column_values_to_not_match_regex": partial(_regex, "NOT "),
+        "column_values_to_match_like_pattern": partial(_like, "LIKE"),
+        "column_values_to_not_match_like_pattern": partial(_like, "NOT LIKE"),
+        "column_value_lengths_to_be_between": _lengths,
+        "column_value_lengths_to_equal": _length,
+        **{f"column_{f}_to_be_between": partial(_figure, f) for f in ("mean", "sum", "min", "max")},
+    },
+    "consistency": {
+        "column_pair_values_A_to_be_greater_than_B": _greater,
+        "column_pair_values_to_be_equal": _equal,
+    },
+    "volume": {
+        "table_row_count_to_be_between": _row_counts,
+        "table_row_count_to_equal": _row_count,
+    },
+}
+for _dimension, _functions in _TESTS.items():
+    for _name, _function in _functions.items():
+        translates(f"dbt_expectations.expect_{_name}", _dimension)(_function)

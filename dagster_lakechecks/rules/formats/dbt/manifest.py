@@ -1,0 +1,197 @@
+"""The tests of a dbt manifest, and the rules that give their verdicts."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+from dagster_lakechecks.model.errors import InvalidRule
+from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.rule import Rule
+from dagster_lakechecks.model.validation import did_you_mean
+from dagster_lakechecks.rules.formats.dbt import constraints, expectations  # noqa: F401
+from dagster_lakechecks.rules.formats.dbt.constraints import LEFT_OUT, OURS
+from dagster_lakechecks.rules.formats.dbt.counterparts import (
+    COUNT,
+    TRANSLATIONS,
+    Counterparts,
+    OwnKind,
+    Tested,
+)
+from dagster_lakechecks.rules.formats.dbt.graph import DbtGraph, DbtNode, is_enabled, parents
+from dagster_lakechecks.rules.formats.dbt.jinja import has_jinja, own_macros
+from dagster_lakechecks.rules.formats.dbt.thresholds import WARNING, Thresholds
+from dagster_lakechecks.sql import fragments
+
+ADVICE = "Run `dbt compile`, and give target/manifest.json."
+_USED_BY_ALL = ("get_where_subquery", "ref", "source")
+_USED_BY_EXPECTATIONS = (
+    *("expression_is_true", "truth_expression", "regexp_instr", "ignore_row_if_expression"),
+    "length",
+)
+
+
+@dataclass(frozen=True)
+class DbtTest:
+    """A data test, a constraint, or one level of a source's freshness."""
+
+    id: str
+    name: str
+    """Of its rule in the lake."""
+    owner: str | None
+    """The node whose table owns the rule."""
+    reads: tuple[str, ...]
+    """The nodes that it reads, through ephemeral models."""
+    node: DbtNode = field(repr=False, compare=False)
+
+
+class Manifest:
+    """`database` is the one that is the lake, by default that of most models."""
+
+    def __init__(self, document: Mapping[str, Any], database: str | None = None) -> None:
+        nodes = {**document["nodes"], **(document.get("sources") or {})}
+        self._nodes, self._graph = nodes, DbtGraph(nodes, database)
+        self._macros = own_macros((document.get("macros") or {}).values())
+        self.tables: Mapping[str, TableName] = self._graph.tables
+        self.tests: list[DbtTest] = list(self._tests())
+
+    def rules(
+        self, test: DbtTest, compiled: Callable[[str], str | None] | None = None
+    ) -> list[Rule]:
+        """`compiled` gives dbt's SQL for a test's id. `InvalidRule` says why there is no rule."""
+        node, graph = test.node, self._graph
+        if LEFT_OUT in node:
+            raise InvalidRule(node[LEFT_OUT])
+        for id_ in test.reads:
+            if why := graph.why_no_table(id_):
+                raise InvalidRule(f"It reads {id_}, which {why}.")
+        if test.owner is None:
+            raise InvalidRule("It names no table with ref() or source(), so none can own it.")
+        kind, config = _kind(node), node.get("config") or {}
+        if config.get("sql_header") or ("get_test_sql" in self._macros and OURS not in kind):
+            raise InvalidRule("It runs with a sql_header or the project's own get_test_sql.")
+        known = TRANSLATIONS.get(kind)
+        thresholds = Thresholds.of(config, known.fail_calc if known else COUNT)
+        options = {
+            "name": test.name,
+            "label": " ".join(node.get("description", "").split()) or None,
+        }
+        try:
+            return self._translated(node, thresholds, options)
+        except InvalidRule as error:
+            if OURS in kind:
+                raise
+            select = compiled(test.id) if compiled else node.get("compiled_code")
+            if not select:
+                raise InvalidRule(f"{error} {ADVICE}") from None
+        return thresholds.on_rows(self._in_the_lake(select), **options)
+
+    def _tests(self) -> Iterator[DbtTest]:
+        graph = self._graph
+        found = {
+            id_: node
+            for id_, node in self._nodes.items()
+            if node["resource_type"] == "test" and is_enabled(node)
+        }
+        for owner in graph.nodes:
+            for place, node in enumerate(constraints.tests_of(owner, graph)):
+                found[f"constraint.{owner}.{node['name']}.{place}"] = node
+
+        def order(id_: str) -> tuple[str, ...]:
+            """It is the same for a manifest and for schema files, whose ids differ."""
+            return found[id_]["name"], str(sorted(_arguments(found[id_]).items(), key=str)), id_
+
+        taken: set[str] = set()
+        for id_ in sorted(found, key=order):
+            node = found[id_]
+            subject = self._subject(node)
+            owner = graph.most_downstream([subject] if subject else parents(node))
+            schema = self.tables[owner].schema if owner else ""
+            stem = node["name"] if fold(schema) in ("", "main") else f"{schema}__{node['name']}"
+            names = (stem if n == 1 else f"{stem}__{n}" for n in count(1))
+            name = next(n for n in names if taken.isdisjoint([fold(n), fold(n + WARNING)]))
+            taken.update([fold(name)] if OURS in _kind(node) else map(fold, [name, name + WARNING]))
+            yield DbtTest(id_, name, owner, graph.reads(parents(node)), node)
+
+    def _subject(self, node: DbtNode) -> str | None:
+        """The node that a generic test is declared on. dbt notes it, except for a source."""
+        if node.get("attached_node") or not node.get("test_metadata"):
+            return node.get("attached_node")
+        model = str(_arguments(node).get("model"))
+        call = model.removeprefix("{{ get_where_subquery(").removesuffix(") }}")
+        with suppress(InvalidRule):
+            return self._graph.meant_by(call, parents(node))
+        return None
+
+    def _translated(
+        self, node: DbtNode, thresholds: Thresholds, options: dict[str, Any]
+    ) -> list[Rule]:
+        kind = _kind(node)
+        if not (known := TRANSLATIONS.get(kind)):
+            what = f"The test {kind}" if kind else "A singular test"
+            raise InvalidRule(f"{what} needs dbt's own SQL.{did_you_mean(kind, TRANSLATIONS)}")
+        options = {**options, "dimension": known.dimension}
+        for each in self._counterparts(node, kind):
+            if isinstance(each, OwnKind):
+                if rules := thresholds.on_own_kind(each, known.fail_calc, **options):
+                    return rules
+            elif "." not in kind or thresholds.calculates(COUNT):  # else the columns' names matter
+                return thresholds.on_rows(each, **options)
+        if OURS in kind:
+            raise InvalidRule("Its columns or its expression are not of a form that a rule takes.")
+        raise InvalidRule("With these arguments and thresholds it needs dbt's own SQL.")
+
+    def _counterparts(self, node: DbtNode, kind: str) -> Counterparts:
+        package, _, name = kind.rpartition(".")
+        used = [f"test_{name}", *_USED_BY_ALL] if package != OURS else []
+        used += _USED_BY_EXPECTATIONS if package == "dbt_expectations" else ()
+        if changed := self._macros.intersection(used):
+            raise InvalidRule(f"The project has its own macro {min(changed)}.")
+        if (table := self.tables.get(str(self._subject(node)))) is None:
+            raise InvalidRule("A test of an ephemeral model needs dbt's own SQL.")
+        given = {key: self._value(key, value, node) for key, value in _arguments(node).items()}
+        given.pop("model", None)
+        function = TRANSLATIONS[kind].counterparts
+        on = Tested(table).only((node.get("config") or {}).get("where"))
+        try:
+            inspect.signature(function).bind(on, **given)
+        except TypeError as error:
+            raise InvalidRule(f"Its arguments are not those of {name}: {error}.") from None
+        return function(on, **given)
+
+    def _value(self, key: str, value: object, node: DbtNode) -> object:
+        """An argument as dbt would render it."""
+        if isinstance(value, list | tuple):
+            return [self._value(key, item, node) for item in value]
+        if not isinstance(value, str) or key == "model":
+            return value
+        if (id_ := self._graph.meant_by(value, parents(node))) in self.tables:
+            return self.tables[id_]
+        if id_ or has_jinja(value):
+            raise InvalidRule(f"Only dbt can work out its {key}, {value!r}.")
+        return value.removesuffix("\n")
+
+    def _in_the_lake(self, compiled: str) -> str:
+        select = fragments.without_database(compiled, self._graph.database)
+        named = fragments.tables_named(select)
+        if others := {database for database, _, _ in named if database}:
+            raise InvalidRule(f"It reads the database {min(others)}, which is not the lake.")
+        if not named:
+            raise InvalidRule(
+                "Its SQL reads no table. dbt settles the result while it compiles, so a rule "
+                "would never see a change."
+            )
+        return select
+
+
+def _kind(node: DbtNode) -> str:
+    """Empty for a singular test."""
+    metadata = node.get("test_metadata") or {}
+    kind = ".".join(str(metadata[key]) for key in ("namespace", "name") if metadata.get(key))
+    return kind.removeprefix("dbt.")
+
+
+def _arguments(node: DbtNode) -> Mapping[str, Any]:
+    return (node.get("test_metadata") or {}).get("kwargs") or {}
