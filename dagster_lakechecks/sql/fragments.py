@@ -15,7 +15,7 @@ def without_database(select: str, database: str) -> str:
     def change(node: Node) -> Node | None:
         if node.get("type") == "BASE_TABLE" and fold(node["catalog_name"]) == fold(database):
             return {**node, "catalog_name": ""}
-        names = node["column_names"] if node.get("class") == "COLUMN_REF" else ()
+        names = node["column_names"] if node.get("class") == "COLUMN_REF" else []
         if len(names) > 3 and fold(names[0]) == fold(database):
             return {**node, "column_names": names[1:]}
         return None

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.rules.formats.dbt.counterparts import (
     Counterparts,
+    OwnKind,
     Tested,
     column,
     items,
@@ -39,7 +41,7 @@ def _unique(on: Tested, columns: object) -> Counterparts:
 
 @translates(f"{OURS}.check")
 def _check(on: Tested, expression: object) -> Counterparts:
-    return on.expression(str(expression))
+    yield OwnKind(partial(consistency.expression, sql=str(expression)), counts_alike=True)
 
 
 @translates(f"{OURS}.foreign_key", "consistency")
@@ -94,15 +96,15 @@ def _constraints(node: DbtNode) -> Iterator[dict[str, Any]]:
 
 
 def _arguments(
-    kind: object, constraint: Mapping[str, Any], owner: str, graph: DbtGraph
+    type_: object, constraint: Mapping[str, Any], owner: str, graph: DbtGraph
 ) -> tuple[dict[str, Any], list[str]]:
     """And the other nodes that it reads."""
     expression, keys = constraint.get("expression"), constraint["columns"]
-    if kind == "check" and expression:
+    if type_ == "check" and expression:
         return {"expression": expression}, []
-    if kind in ("not_null", "unique") and not expression:
+    if type_ in ("not_null", "unique") and not expression:
         return {"columns": keys}, []
-    if kind != "foreign_key" or not (constraint.get("to") or expression):
+    if type_ != "foreign_key" or not (constraint.get("to") or expression):
         given = f"the expression {expression!r}" if expression else "no expression"
         raise InvalidRule(f"No rule stands for a {constraint.get('type')} constraint with {given}.")
     target, fields = constraint.get("to") or expression, constraint.get("to_columns")

@@ -8,7 +8,8 @@ are, and so do the translations.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeVar
 
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName
@@ -28,6 +29,7 @@ class OwnKind(NamedTuple):
 
 
 Counterparts = Iterator[OwnKind | str]
+_Function = TypeVar("_Function", bound=Callable[..., Counterparts])
 
 
 class Translation(NamedTuple):
@@ -44,10 +46,13 @@ COUNT = "count(*)"
 
 
 def translates(
-    name: str, dimension: Dimension = "validity", fail_calc: str = COUNT
-) -> Callable[[Callable[..., Counterparts]], Callable[..., Counterparts]]:
-    def enter(function: Callable[..., Counterparts]) -> Callable[..., Counterparts]:
-        TRANSLATIONS[name] = Translation(function, dimension, fail_calc)
+    name: str, dimension: Dimension = "validity", *, fail_calc: str = COUNT, variant: object = None
+) -> Callable[[_Function], _Function]:
+    """A function that serves several tests gets the `variant` as its first argument."""
+
+    def enter(function: _Function) -> _Function:
+        bound: Any = function if variant is None else partial(function, variant)
+        TRANSLATIONS[name] = Translation(bound, dimension, fail_calc)
         return function
 
     return enter
@@ -86,7 +91,7 @@ class Tested:
     def own(
         self, kind: Callable[..., Rule], *given: Any, counts_alike: bool = True, **named: Any
     ) -> Counterparts:
-        """Nothing if the kind does not take these arguments, as when a `column` is an expression."""
+        """Nothing if the kind refuses these arguments, as when a `column` is an expression."""
 
         def make(**options: Any) -> Rule:
             return kind(*given, **named, where=self.where, **options)

@@ -1,10 +1,6 @@
 """The common tests of the package dbt_expectations."""
 
-from collections.abc import Callable
-from functools import partial
-
 from dagster_lakechecks.model.errors import InvalidRule
-from dagster_lakechecks.model.policy import Dimension
 from dagster_lakechecks.rules.formats.dbt.counterparts import (
     Counterparts,
     Tested,
@@ -20,21 +16,27 @@ from dagster_lakechecks.rules.kinds import completeness, uniqueness, validity, v
 from dagster_lakechecks.sql import fragments
 from dagster_lakechecks.sql.quoting import identifier
 
+_EXPECT = "dbt_expectations.expect_"
 
+
+@translates(_EXPECT + "column_values_to_be_null")
 def _null(on: Tested, column_name: object, row_condition: object = None) -> Counterparts:
     return on.only(row_condition).holds(f"{column_name} IS NULL")
 
 
+@translates(_EXPECT + "column_values_to_not_be_null", "completeness")
 def _not_null(on: Tested, column_name: object, row_condition: object = None) -> Counterparts:
     on = on.only(row_condition)
     yield from on.own(completeness.not_null, column(column_name))
     yield from on.holds(f"{column_name} IS NOT NULL")
 
 
+@translates(_EXPECT + "column_values_to_be_unique", "uniqueness")
 def _unique(on: Tested, column_name: object, row_condition: object = None) -> Counterparts:
     return _compound_unique(on, [column_name], row_condition=row_condition)
 
 
+@translates(_EXPECT + "compound_columns_to_be_unique", "uniqueness")
 def _compound_unique(
     on: Tested,
     column_list: object,
@@ -54,6 +56,7 @@ def _compound_unique(
     yield on.repeated(keys, f"{row_condition or 'true'} AND NOT ({missing})")
 
 
+@translates(_EXPECT + "column_values_to_be_between")
 def _between(
     on: Tested,
     column_name: object,
@@ -65,6 +68,8 @@ def _between(
     return on.only(row_condition).in_range(column_name, min_value, max_value, not strictly)
 
 
+@translates(_EXPECT + "column_values_to_be_in_set", variant=True)
+@translates(_EXPECT + "column_values_to_not_be_in_set", variant=False)
 def _in_set(
     wanted: bool,
     on: Tested,
@@ -82,6 +87,8 @@ def _in_set(
     return on.expression(f"NOT {is_in}", counts_alike=False)
 
 
+@translates(_EXPECT + "column_values_to_match_regex", variant="")
+@translates(_EXPECT + "column_values_to_not_match_regex", variant="NOT ")
 def _regex(
     negation: str,
     on: Tested,
@@ -97,6 +104,8 @@ def _regex(
     return on.only(row_condition).holds(negation + found)
 
 
+@translates(_EXPECT + "column_values_to_match_like_pattern", variant="LIKE")
+@translates(_EXPECT + "column_values_to_not_match_like_pattern", variant="NOT LIKE")
 def _like(
     operator: str,
     on: Tested,
@@ -108,6 +117,7 @@ def _like(
     return on.only(row_condition).holds(f"{column_name} {operator} '{like_pattern}'")
 
 
+@translates(_EXPECT + "column_value_lengths_to_be_between")
 def _lengths(
     on: Tested,
     column_name: object,
@@ -122,12 +132,14 @@ def _lengths(
     yield from on.holds(between(f"length({column_name})", min_value, max_value, not strictly))
 
 
+@translates(_EXPECT + "column_value_lengths_to_equal")
 def _length(
     on: Tested, column_name: object, value: object, row_condition: object = None
 ) -> Counterparts:
     return _lengths(on, column_name, value, value, row_condition)
 
 
+@translates(_EXPECT + "column_pair_values_A_to_be_greater_than_B", "consistency")
 def _greater(
     on: Tested,
     column_A: object,
@@ -138,6 +150,7 @@ def _greater(
     return on.only(row_condition).holds(f"{column_A} {'>=' if or_equal else '>'} {column_B}")
 
 
+@translates(_EXPECT + "column_pair_values_to_be_equal", "consistency")
 def _equal(
     on: Tested,
     column_A: object,
@@ -147,6 +160,7 @@ def _equal(
     return on.only(row_condition).holds(f"{column_A} = {column_B}")
 
 
+@translates(_EXPECT + "table_row_count_to_be_between", "volume")
 def _row_counts(
     on: Tested,
     min_value: object = None,
@@ -163,12 +177,17 @@ def _row_counts(
     yield on.false_for(between("count(*)", min_value, max_value, not strictly), groups)
 
 
+@translates(_EXPECT + "table_row_count_to_equal", "volume")
 def _row_count(
     on: Tested, value: object, group_by: object = None, row_condition: object = None
 ) -> Counterparts:
     return _row_counts(on, value, value, group_by, row_condition)
 
 
+@translates(_EXPECT + "column_mean_to_be_between", variant="mean")
+@translates(_EXPECT + "column_sum_to_be_between", variant="sum")
+@translates(_EXPECT + "column_min_to_be_between", variant="min")
+@translates(_EXPECT + "column_max_to_be_between", variant="max")
 def _figure(
     function: str,
     on: Tested,
@@ -184,44 +203,14 @@ def _figure(
     # A NaN fails our `aggregate`. It fails dbt's test where it makes the figure exceed a maximum.
     if function != "min" and max_value is not None and are_numbers(min_value, max_value):
         yield from on.own(
-            partial(validity.aggregate, min=min_value, max=max_value, inclusive=not strictly),  # type: ignore[arg-type]
+            validity.aggregate,
             column(column_name),
             function,
+            min=min_value,
+            max=max_value,
+            inclusive=not strictly,
             by=columns(groups),
             counts_alike=False,
         )
     figure = f"{'avg' if function == 'mean' else function}({column_name})"
     yield on.false_for(between(figure, min_value, max_value, not strictly), groups)
-
-
-_TESTS: dict[Dimension, dict[str, Callable[..., Counterparts]]] = {
-    "completeness": {"column_values_to_not_be_null": _not_null},
-    "uniqueness": {
-        "column_values_to_be_unique": _unique,
-        "compound_columns_to_be_unique": _compound_unique,
-    },
-    "validity": {
-        "column_values_to_be_null": _null,
-        "column_values_to_be_between": _between,
-        "column_values_to_be_in_set": partial(_in_set, True),
-        "column_values_to_not_be_in_set": partial(_in_set, False),
-        "column_values_to_match_regex": partial(_regex, ""),
-        "column_values_to_not_match_regex": partial(_regex, "NOT "),
-        "column_values_to_match_like_pattern": partial(_like, "LIKE"),
-        "column_values_to_not_match_like_pattern": partial(_like, "NOT LIKE"),
-        "column_value_lengths_to_be_between": _lengths,
-        "column_value_lengths_to_equal": _length,
-        **{f"column_{f}_to_be_between": partial(_figure, f) for f in ("mean", "sum", "min", "max")},
-    },
-    "consistency": {
-        "column_pair_values_A_to_be_greater_than_B": _greater,
-        "column_pair_values_to_be_equal": _equal,
-    },
-    "volume": {
-        "table_row_count_to_be_between": _row_counts,
-        "table_row_count_to_equal": _row_count,
-    },
-}
-for _dimension, _functions in _TESTS.items():
-    for _name, _function in _functions.items():
-        translates(f"dbt_expectations.expect_{_name}", _dimension)(_function)

@@ -74,10 +74,8 @@ class Manifest:
             raise InvalidRule("It runs with a sql_header or the project's own get_test_sql.")
         known = TRANSLATIONS.get(kind)
         thresholds = Thresholds.of(config, known.fail_calc if known else COUNT)
-        options = {
-            "name": test.name,
-            "label": " ".join(node.get("description", "").split()) or None,
-        }
+        label = " ".join(str(node.get("description") or "").split())
+        options: dict[str, Any] = {"name": test.name, "label": label or None}
         try:
             return self._translated(node, thresholds, options)
         except InvalidRule as error:
@@ -95,9 +93,9 @@ class Manifest:
             for id_, node in self._nodes.items()
             if node["resource_type"] == "test" and is_enabled(node)
         }
-        for owner in graph.nodes:
-            for place, node in enumerate(constraints.tests_of(owner, graph)):
-                found[f"constraint.{owner}.{node['name']}.{place}"] = node
+        for id_ in graph.nodes:
+            for place, node in enumerate(constraints.tests_of(id_, graph)):
+                found[f"constraint.{id_}.{node['name']}.{place}"] = node
 
         def order(id_: str) -> tuple[str, ...]:
             """It is the same for a manifest and for schema files, whose ids differ."""
@@ -167,7 +165,7 @@ class Manifest:
             return [self._value(key, item, node) for item in value]
         if not isinstance(value, str) or key == "model":
             return value
-        if (id_ := self._graph.meant_by(value, parents(node))) in self.tables:
+        if (id_ := self._graph.meant_by(value, parents(node))) and id_ in self.tables:
             return self.tables[id_]
         if id_ or has_jinja(value):
             raise InvalidRule(f"Only dbt can work out its {key}, {value!r}.")

@@ -139,7 +139,7 @@ def relationships_where(
     yield orphans(on, column_name, parent, field, f" AND {from_condition or 'true'}")
 
 
-@translates("dbt_utils.equal_rowcount", "consistency", "sum(coalesce(diff_count, 0))")
+@translates("dbt_utils.equal_rowcount", "consistency", fail_calc="sum(coalesce(diff_count, 0))")
 def equal_rowcount(
     on: Tested, compare_model: object, group_by_columns: object = ()
 ) -> Counterparts:
