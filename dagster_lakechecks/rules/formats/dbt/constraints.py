@@ -1,7 +1,6 @@
 """The constraints of a model's contract, and a source's freshness, put as tests."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -16,6 +15,7 @@ from dagster_lakechecks.rules.formats.dbt.counterparts import (
     translates,
 )
 from dagster_lakechecks.rules.formats.dbt.graph import DbtGraph, DbtNode
+from dagster_lakechecks.rules.formats.dbt.jinja import require_plain
 from dagster_lakechecks.rules.formats.dbt.thresholds import WARNING
 from dagster_lakechecks.rules.formats.dbt.utils import recency
 from dagster_lakechecks.rules.kinds import completeness, consistency, uniqueness
@@ -57,7 +57,7 @@ translates(f"{OURS}.freshness", "freshness")(recency)
 def tests_of(id_: str, graph: DbtGraph) -> Iterator[dict[str, Any]]:
     """Nodes like those of dbt's generic tests."""
     node = graph.nodes[id_]
-    is_enforced = ((node.get("config") or {}).get("contract") or {}).get("enforced")
+    contract = (node.get("config") or {}).get("contract") or {}
     table = node["name"] if node.get("version") is None else f"{node['name']}_v{node['version']}"
     for constraint in _constraints(node):
         kind, names = constraint.get("type"), [column(c) or str(c) for c in constraint["columns"]]
@@ -66,7 +66,8 @@ def tests_of(id_: str, graph: DbtGraph) -> Iterator[dict[str, Any]]:
         for ending, part in parts.items():
             test = _test(id_, f"{name}{ending}", part)
             try:
-                if not is_enforced:
+                require_plain(contract, "enforced")
+                if not contract.get("enforced"):
                     raise InvalidRule("Its model's contract is not enforced.")
                 test["test_metadata"]["kwargs"], reads = _arguments(part, constraint, id_, graph)
                 test["depends_on"]["nodes"] += reads
@@ -116,10 +117,8 @@ def _arguments(
         table, fields = TableName(schema, name), fields or list(map(identifier, listed))
         meant = (table, TableName(schema or "main", name))
         parent = next((id_ for id_, each in graph.tables.items() if each in meant), None)
-    with suppress(KeyError):
-        table = graph.tables[str(parent)]
-    if parent and (why := graph.why_no_table(parent)):
-        raise InvalidRule(f"It reads {parent}, which {why}.")
+    if parent:
+        table = graph.require_table(parent)
     for key in _constraints(graph.nodes.get(str(parent), {})):
         fields = fields or (key["columns"] if key.get("type") == "primary_key" else None)
     if not fields:

@@ -9,6 +9,7 @@ from typing import Any
 
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.rules.formats.dbt.jinja import ADVICE, has_jinja
 
 DbtNode = Mapping[str, Any]
 
@@ -54,9 +55,18 @@ class DbtGraph:
             key in (place or {}) for place in places for key in ("external_location", "plugin")
         ):
             return "is read from outside the lake"
+        placing = [node.get(key) for key in ("database", "schema", "alias", "identifier")]
+        if any(map(has_jinja, [*placing, config.get("enabled"), config.get("materialized")])):
+            return f"is placed by Jinja. {ADVICE[:-1]}"
         if fold(node.get("database") or self.database) != fold(self.database):
-            return f"is in the database {node['database']}, not in the lake"
+            doubt = "not in the lake" if self.database else "and only a manifest names the lake's"
+            return f"is in the database {node['database']}, {doubt}"
         return None
+
+    def require_table(self, id_: str) -> TableName:
+        if why := self.why_no_table(id_):
+            raise InvalidRule(f"It reads {id_}, which {why}.")
+        return self.tables[id_]
 
     def reads(self, ids: Iterable[str]) -> tuple[str, ...]:
         """Those nodes, with what each ephemeral model reads in its place."""
@@ -84,7 +94,7 @@ class DbtGraph:
             if function == "source" or "source_name" in node:
                 return function == "source" and [node.get("source_name")] == names[:-1]
             wanted = node.get("latest_version") if version is None else version
-            in_package = names[:-1] in ([], [node.get("package_name")])
+            in_package = "package_name" not in node or names[:-1] in ([], [node["package_name"]])
             return in_package and str(node.get("version")) == str(wanted)
 
         found = [id_ for id_ in self._named.get(names[-1], ()) if is_meant(self.nodes[id_])]
@@ -102,7 +112,7 @@ def parents(node: DbtNode) -> list[str]:
     return list((node.get("depends_on") or {}).get("nodes") or ())
 
 
-def call_in(text: object) -> tuple[str, list[str], object] | None:
+def call_in(text: object) -> tuple[str, list[str], str | None] | None:
     """The function, the names and the version of a ref() or source(), in braces or not."""
     if not isinstance(text, str) or not ("ref" in text or "source" in text):
         return None
@@ -112,5 +122,6 @@ def call_in(text: object) -> tuple[str, list[str], object] | None:
             case ast.Call(ast.Name("ref" | "source" as function), [_, *_] as names, keywords):
                 named = {keyword.arg: ast.literal_eval(keyword.value) for keyword in keywords}
                 version = named.get("version", named.get("v"))
-                return function, [str(ast.literal_eval(name)) for name in names], version
+                spelled = [str(ast.literal_eval(name)) for name in names]
+                return function, spelled, None if version is None else str(version)
     return None

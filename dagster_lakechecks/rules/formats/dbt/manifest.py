@@ -21,11 +21,10 @@ from dagster_lakechecks.rules.formats.dbt.counterparts import (
     Tested,
 )
 from dagster_lakechecks.rules.formats.dbt.graph import DbtGraph, DbtNode, is_enabled, parents
-from dagster_lakechecks.rules.formats.dbt.jinja import has_jinja, own_macros
-from dagster_lakechecks.rules.formats.dbt.thresholds import WARNING, Thresholds
+from dagster_lakechecks.rules.formats.dbt.jinja import ADVICE, has_jinja, own_macros, require_plain
+from dagster_lakechecks.rules.formats.dbt.thresholds import CONFIGS, WARNING, Thresholds
 from dagster_lakechecks.sql import fragments
 
-ADVICE = "Run `dbt compile`, and give target/manifest.json."
 _USED_BY_ALL = ("get_where_subquery", "ref", "source")
 _USED_BY_EXPECTATIONS = (
     *("expression_is_true", "truth_expression", "regexp_instr", "ignore_row_if_expression"),
@@ -65,16 +64,17 @@ class Manifest:
         if LEFT_OUT in node:
             raise InvalidRule(node[LEFT_OUT])
         for id_ in test.reads:
-            if why := graph.why_no_table(id_):
-                raise InvalidRule(f"It reads {id_}, which {why}.")
+            graph.require_table(id_)
         if test.owner is None:
             raise InvalidRule("It names no table with ref() or source(), so none can own it.")
         kind, config = _kind(node), node.get("config") or {}
         if config.get("sql_header") or ("get_test_sql" in self._macros and OURS not in kind):
             raise InvalidRule("It runs with a sql_header or the project's own get_test_sql.")
+        require_plain(config, *CONFIGS, "where", "enabled")
         known = TRANSLATIONS.get(kind)
         thresholds = Thresholds.of(config, known.fail_calc if known else COUNT)
-        label = " ".join(str(node.get("description") or "").split())
+        description = node.get("description") or ""
+        label = "" if has_jinja(description) else " ".join(str(description).split())
         options: dict[str, Any] = {"name": test.name, "label": label or None}
         try:
             return self._translated(node, thresholds, options)
@@ -91,7 +91,8 @@ class Manifest:
         found = {
             id_: node
             for id_, node in self._nodes.items()
-            if node["resource_type"] == "test" and is_enabled(node)
+            if node["resource_type"] == "test"
+            and all(is_enabled(self._nodes.get(each, {})) for each in (id_, *parents(node)))
         }
         for id_ in graph.nodes:
             for place, node in enumerate(constraints.tests_of(id_, graph)):
@@ -99,7 +100,9 @@ class Manifest:
 
         def order(id_: str) -> tuple[str, ...]:
             """It is the same for a manifest and for schema files, whose ids differ."""
-            return found[id_]["name"], str(sorted(_arguments(found[id_]).items(), key=str)), id_
+            given = sorted(item for item in _arguments(found[id_]).items() if item[0] != "model")
+            table = self.tables.get(str(self._subject(found[id_])))
+            return found[id_]["name"], table.name if table else "", str(given), id_
 
         taken: set[str] = set()
         for id_ in sorted(found, key=order):
@@ -165,9 +168,9 @@ class Manifest:
             return [self._value(key, item, node) for item in value]
         if not isinstance(value, str) or key == "model":
             return value
-        if (id_ := self._graph.meant_by(value, parents(node))) and id_ in self.tables:
-            return self.tables[id_]
-        if id_ or has_jinja(value):
+        if id_ := self._graph.meant_by(value, parents(node)):
+            return self._graph.require_table(id_)
+        if has_jinja(value):
             raise InvalidRule(f"Only dbt can work out its {key}, {value!r}.")
         return value.removesuffix("\n")
 
