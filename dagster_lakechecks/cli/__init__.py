@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import click
 
-from dagster_lakechecks.cli import auditing, changing, checking  # noqa: F401
+from dagster_lakechecks.cli import auditing, changing, checking, exchanging  # noqa: F401
 from dagster_lakechecks.cli.options import COMMANDS
 from dagster_lakechecks.cli.output import ERROR
 from dagster_lakechecks.model.errors import LakeChecksError

@@ -72,27 +72,31 @@ def _other_table(rule: Rule, owner: TableName) -> TableName | None:
 
 
 def _with_spec(rule: Rule, spec: Mapping[str, Any]) -> Rule:
-    """The default name and label follow. A label that was given stays."""
+    """The default name and label follow. One that was given stays."""
     if spec == rule.spec:
         return rule
     before, after = _by_default(rule, rule.spec), _by_default(rule, spec)
     label = after.label if rule.label == before.label else rule.label
-    return replace(rule, spec=spec, stem=after.stem, label=label)
+    stem = after.stem if rule.stem == before.stem else rule.stem
+    return replace(rule, spec=spec, stem=stem, label=label)
 
 
 def _by_default(rule: Rule, spec: Mapping[str, Any]) -> Rule:
     """Only a kind's constructor knows how it words a name and a label."""
-    constructor = KINDS[rule.kind].constructor
-    listed: list[str] = []
-    named = {"name": rule.name, "where": spec.get("where"), "by": spec.get("groups")}
-    named["per"] = spec.get("per")
-    for name, parameter in inspect.signature(constructor).parameters.items():
+    named = arguments_of(rule.kind, spec)
+    columns = named.pop("columns", ())
+    return KINDS[rule.kind].constructor(*columns, **named, name=rule.name or rule.stem)
+
+
+def arguments_of(kind: str, spec: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the kind's constructor made this spec of, without `listing`."""
+    named: dict[str, Any] = {}
+    for name in inspect.signature(KINDS[kind].constructor).parameters:
         if (value := spec.get(name if name in spec else _STORED_AS.get(name, name))) in (None, []):
             continue
-        if parameter.kind == parameter.VAR_POSITIONAL:
-            listed = value
-        elif name == "to":
+        if name == "to":
             named[name] = value if value[0] else value[1]
         else:
             named[name] = [*map(decode, value)] if isinstance(value, list) else decode(value)
-    return constructor(*listed, **{k: v for k, v in named.items() if v is not None})
+    options = {"where": spec.get("where"), "by": spec.get("groups"), "per": spec.get("per")}
+    return named | {name: value for name, value in options.items() if value is not None}

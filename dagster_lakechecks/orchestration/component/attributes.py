@@ -97,6 +97,7 @@ class Listed:
     place: dg.ResolutionContext
     options: Mapping[str, Any]
     """Those of `lake_table` that it gives, beside the rules."""
+    rule_places: tuple[dg.ResolutionContext, ...] = ()
 
 
 def resolve_lake(context: dg.ResolutionContext, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -134,15 +135,16 @@ def resolve_tables(
             given = model.model_dump(include={"sealed", "renamed_from", "renamed_columns"})
             options = unfolded(lake_table(**given)[TABLE_KEY])
         key = dg.AssetKey(model.key.split("/")) if model.key else None
-        tables[name] = Listed(name, key, model.description, tuple(declared), place, options)
+        places = tuple(at(place, "rules", index) for index in range(len(declared)))
+        tables[name] = Listed(name, key, model.description, tuple(declared), place, options, places)
     return tables
 
 
 def require_readable_constants(entry: Listed, types: Mapping[str, str]) -> None:
     """Refuse, at its line, a rule with text that the known types of the columns can't read."""
     namespace = Namespace("lake", frozenset([entry.name]))
-    for index, rule in enumerate(entry.rules):
-        with pointing_at(at(entry.place, "rules", index)):
+    for rule, place in zip(entry.rules, entry.rule_places, strict=True):
+        with pointing_at(place):
             (check,) = declare(Rulebook(namespace), [Declaration(entry.name, (rule,))])
             tree = check.reading.tree
             if why := why_unreadable(tree, lambda table: types if table == entry.name else {}):

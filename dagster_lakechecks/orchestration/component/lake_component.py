@@ -17,7 +17,7 @@ from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.factory import Asset, asset_tables, build_from_stored
 from dagster_lakechecks.orchestration.checks.listing import checks_in_force
 from dagster_lakechecks.orchestration.checks.naming import name_in_lake
-from dagster_lakechecks.orchestration.component import attributes, declaring
+from dagster_lakechecks.orchestration.component import attributes, declaring, rule_files
 from dagster_lakechecks.orchestration.component.attributes import (
     ScheduleModel,
     SensorModel,
@@ -40,6 +40,7 @@ from dagster_lakechecks.writing.schema import UNTYPED_COMMENT
 _EXACT_TYPES = {
     "lake": attributes.LakeModel,
     "tables": attributes.Tables,
+    "rules_from": list[str],
     "all_tables": bool,
     "severities": attributes.Severities,
     "sensor": SensorModel,
@@ -112,6 +113,10 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
     defs_state: ResolvedDefsStateConfig = field(
         default_factory=DefsStateConfigArgs.local_filesystem
     )
+    rules_from: Annotated[
+        list[str],
+        _literal("ODCS contracts and dbt's files, relative to the project."),
+    ] = field(default_factory=list)
 
     @classmethod
     @cache
@@ -138,6 +143,8 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
         inventory = _inventory(lake, state_path)
         schema = default_schema(lake)
         listed = attributes.resolve_tables(at(place, "tables"), self.tables, schema)
+        files = [context.project_root / Path(file).expanduser() for file in self.rules_from]
+        listed = rule_files.joined(listed, at(place, "rules_from"), files, schema or "main")
         placement = Placement(
             listed,
             inventory,

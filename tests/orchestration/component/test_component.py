@@ -1,4 +1,5 @@
 import asyncio
+import re
 import textwrap
 from contextlib import contextmanager
 
@@ -10,9 +11,11 @@ from dagster.components.core.component_tree import ComponentTreeException
 from dagster.components.testing import create_defs_folder_sandbox
 
 from dagster_lakechecks import ChecksFailed, Lake, LakeComponent, rules
+from dagster_lakechecks.cli import main
 from dagster_lakechecks.testing import run_outcome
 from tests.orchestration.ticks import execute
 from tests.rules.aliases import nested_aliases
+from tests.rules.formats.odcs.contracts import write_contract
 
 pytestmark = pytest.mark.filterwarnings("ignore:The lake's list of checks is not pinned")
 
@@ -350,3 +353,38 @@ def test_yaml_gates_and_seals_a_sql_asset(folder, monkeypatch):
         assert (outcome.failed, outcome.success) == (failed, not failed)
     with folder.lake() as lake, pytest.raises(duckdb.TransactionException, match="is sealed"):
         lake.connection().execute("DELETE FROM scripted")
+
+
+@pytest.mark.e2e
+def test_rules_from_files_are_as_if_they_were_listed(folder, monkeypatch):
+    (folder.defs / "assets.py").write_text(ASSETS)
+    positive = "{name: id, logicalTypeOptions: {minimum: 1, format: i64}}"
+    write_contract(folder.root, f"schema: [{{name: returned, properties: [{positive}]}}]", "c.yaml")
+    schema_yml = folder.root / "schema.yml"
+    schema_yml.write_text("models: [{name: built, columns: [{name: id, data_tests: [unique]}]}]")
+    with folder.lake() as lake:
+        lake.write("built", ids(1))
+        assert main(["import", str(schema_yml), "--path", str(folder.root / "lake")]) == 0
+        (of_dbt,) = (check.name for check in lake.list_checks())
+    attributes = """
+        lake: {path: lake}
+        tables: {returned: {rules: [{rule: unique, columns: id}]}}
+        rules_from:
+          - schema.yml
+          - c.yaml
+    """
+    with pytest.warns(UserWarning, match=r"(?s)defs.yaml:7.*returned.id format"):
+        definitions = folder.load(attributes)
+    of_asset = {f"returned__id__{kind}" for kind in ("not_null", "unique", "accepted_range")}
+    assert check_names(definitions) == {of_dbt, *of_asset}
+
+    monkeypatch.setenv("ROW", "0")
+    assert folder.run(definitions, ["returned"]).failed == {"returned__id__accepted_range"}
+    assert folder.run_job(definitions, "lake_store_rules").success
+    with folder.lake() as lake:
+        assert [(c.name, c.origin) for c in lake.list_checks()] == [(of_dbt, "component:lake")]
+
+    (folder.root / "c.yaml").write_text("- {rule: unique, columns: id}")
+    with pytest.raises(ComponentTreeException) as raised:
+        folder.load(attributes)
+    assert re.search(r"(?s)defs.yaml:7.*looks like a file of rules", str(raised.value.__cause__))
