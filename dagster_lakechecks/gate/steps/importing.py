@@ -97,6 +97,7 @@ def _change(old: Entry | None, new: Entry | None) -> RuleChange:
     if not (old and new):
         (entry,) = filter(None, (old, new))
         return RuleChange(entry.name, entry.owner, "add" if new else "drop", entry.label)
-    is_same = (old.record.rule, old.record.policy) == (new.record.rule, new.record.policy)
+    before, after = ((e.kind.name, e.kind.spec, e.label, e.record.policy) for e in (old, new))
+    is_same = before == after and old.owner == new.owner
     taken_from = old.record.origin if old.record.origin != new.record.origin else None
     return RuleChange(new.name, new.owner, "keep" if is_same else "change", new.label, taken_from)

@@ -1,6 +1,7 @@
 """Loading another tool's file, and telling what it is."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -40,7 +41,7 @@ def load(path: Path, *, as_typed: bool) -> Any:
     text = read_text(path)
     try:
         if path.suffix.lower() == ".json":
-            return json.loads(text)
+            return json.loads(text, object_pairs_hook=_each_key_once if as_typed else None)
         documents = [each for each in yaml_rules.documents(text) if each.value]
         if len(documents) > 1:
             raise InvalidRule(f"{path} holds {len(documents)} YAML documents. Give each a file.")
@@ -58,6 +59,12 @@ def load(path: Path, *, as_typed: bool) -> Any:
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InvalidRule(f"{path} can't be read: {' '.join(str(error).split())}") from None
     return None
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key in (key for key, n in Counter(key for key, _ in pairs).items() if n > 1):
+        raise ValueError(f"The key {key!r} stands twice, and JSON would drop the first.")
+    return dict(pairs)
 
 
 def looks_like(document: Any) -> tuple[FileKind | None, str]:

@@ -110,7 +110,8 @@ def _multiple(element: Element, options: Fields) -> Iterator[Rule]:
 
 def _unique_items(element: Element, options: Fields) -> Iterator[Rule]:
     if given.switch("uniqueItems", options["uniqueItems"]):
-        sql = f"list_unique({element.sql}) = len(list_filter({element.sql}, x -> x IS NOT NULL))"
+        present = f"list_filter({element.sql}, each_item -> each_item IS NOT NULL)"
+        sql = f"list_unique({element.sql}) = len({present})"
         label = f"no item of {element.column} repeats"
         yield unnamed(expression, element, "uniqueItems", sql, label=label, dimension="uniqueness")
 

@@ -173,6 +173,12 @@ def test_a_wrong_file_gets_a_short_error(tmp_path, text, said):
         rules.from_odcs(tmp_path / "file.yaml")
 
 
+def test_a_key_twice_in_json_is_refused(tmp_path):
+    (tmp_path / "c.json").write_text('{"apiVersion": "v3.1.0", "schema": [], "schema": []}')
+    with pytest.raises(InvalidRule, match="'schema' stands twice"):
+        rules.from_odcs(tmp_path / "c.json")
+
+
 def test_the_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "open_data_contract_standard.model", None)
     with pytest.raises(ConfigError, match=r"dagster-lakechecks\[odcs\]"):
@@ -215,7 +221,7 @@ schema:
             quality: [{name: zips, metric: nullValues, mustBe: 2}]
       - name: at
         quality:
-          - {name: epoch, metric: missingValues, mustBe: 0, arguments: {missingValues: [1970-01-01]}}
+          - {name: zero, metric: missingValues, mustBe: 0, arguments: {missingValues: [1970-01-01]}}
 """
     (checks,) = read(write_contract(tmp_path, body)).values()
     rows = table(
@@ -229,10 +235,10 @@ schema:
     assert {r.name.removeprefix(f"{name}__"): r.n_fail for r in report} == {
         **{"s__matches": 2, "either": 1, "no_pair": 1, "both": 2, "x__multipleOf": 2, "gone": 1},
         **{"nan": 1, "no_row": 1, "quoted": 0, "l__uniqueItems": 1, "l__length": 1},
-        **{"a.zip__not_null": 1, "zips": 0, "epoch": 1, "at__freshness": 1},
+        **{"a.zip__not_null": 1, "zips": 0, "zero": 1, "at__freshness": 1},
     }
-    lake.rename_column(name, "x", "y")
-    assert f"{name}__x__multipleOf" in lake.run_checks()
+    lake.rename_column(name, "l", "list")
+    assert f"{name}__l__uniqueItems" in lake.run_checks()
 
 
 _OPERATORS = {

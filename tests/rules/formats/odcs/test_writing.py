@@ -33,7 +33,7 @@ PLAIN = [
     rules.unique("id", "customer", name="one line each"),
     rules.not_null("status", warn_above=1, error_above=3),
     rules.matches("status", "[a-z]+", name="lower", error_above="10%"),
-    rules.not_null('odd "name"', warn_above=2),
+    rules.not_null('odd "name"', warn_above=2, error_above=2, severity="warn"),
 ]
 IN_SQL = [
     rules.not_null("day", "price", listing=["id"]),
@@ -134,7 +134,7 @@ def test_an_exported_contract_is_valid_and_gives_the_same_verdicts(tmp_path, cap
         changes = command("first", "import", file)["changes"]
         assert [check.name for check in first.list_checks()] == names
         changed = {each["name"] for each in changes if each["change"] != "keep"}
-        assert changed == {"theirs", "joined", "cheap"}
+        assert changed == {"theirs", "joined"}  # they were no rules
         assert not command("first", "import", file)["changed"]
 
 
