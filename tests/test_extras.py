@@ -27,7 +27,8 @@ with create_defs_folder_sandbox() as sandbox:
     text = f"type: dagster_lakechecks.LakeComponent\\nattributes: {attributes}"
     (folder / "defs.yaml").write_text(text)
     with sandbox.build_component_tree() as tree:
-        assert tree.build_defs().asset_checks
+        # For the whole tree Dagster itself imports each plugin that is installed, dagster-dbt too.
+        assert tree.build_defs("lake").resolve_asset_graph().asset_check_keys
 
 tops = {name.partition(".")[0] for name in sys.modules}
 assert not [top for top in tops if top.startswith(("dbt", "dagster_dbt", "open_data_contract"))]

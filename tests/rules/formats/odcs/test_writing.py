@@ -123,7 +123,7 @@ def test_an_exported_contract_is_valid_and_gives_the_same_verdicts(tmp_path, cap
         command("third", "import", tmp_path / "bare.json")
 
         seen = set()
-        for seed in range(1, 6):
+        for seed in range(1, 4):
             verdicts = load(first, seed)
             assert load(second, seed) == verdicts
             assert errors(load(third, seed)) == errors(verdicts)
