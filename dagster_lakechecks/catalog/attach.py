@@ -65,15 +65,19 @@ def new_lock(root: duckdb.DuckDBPyConnection, config: LakeConfig, database: str 
     )
 
 
-def connect(config: LakeConfig) -> duckdb.DuckDBPyConnection:
-    """A connection to an instance that has the lake attached under its alias."""
+def connect(
+    config: LakeConfig, host: duckdb.DuckDBPyConnection | None = None
+) -> duckdb.DuckDBPyConnection:
+    """A connection to an instance that has the lake attached: a new one, or that of `host`."""
     _refuse_what_is_no_lake(config)
+    if host:
+        return _open(_prepared(host, config), config)
     if config.backend != "duckdb":
-        return _open(_new_instance(config, ":memory:"), config)
+        return _open(_prepared(duckdb.connect(":memory:"), config), config)
     # A process may open a DuckDB file only once, so its users share one named instance.
     name = hashlib.sha256(bytes(config.file or Path())).hexdigest()
     with _opening.setdefault(name, threading.Lock()):
-        root = _new_instance(config, f":memory:{name}")
+        root = _prepared(duckdb.connect(f":memory:{name}"), config)
         return root if _is_attached(root, config) else _open(root, config)
 
 
@@ -95,8 +99,7 @@ def _open(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> duckdb.DuckDBP
     return root
 
 
-def _new_instance(config: LakeConfig, name: str) -> duckdb.DuckDBPyConnection:
-    root = duckdb.connect(name)
+def _prepared(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> duckdb.DuckDBPyConnection:
     root.execute("SET enable_progress_bar = false")  # a wait for the lock would draw one
     settings = dict(config.settings)
     if root.execute("SELECT current_setting('temp_directory')").fetchall() == [(".tmp",)]:

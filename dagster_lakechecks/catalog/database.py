@@ -45,7 +45,7 @@ _ENVIRONMENT_ERRORS = (
 _SIGNS_OF_CATALOG_QUERY = ("Failed to commit", "Failed to execute query", "Failed to prepare")
 _SIGN_OF_LONG_FOLDER = re.compile(r'create directory "[^"]*=[^"]*": File name too long')
 _ADVICE_ON_RETRIES = re.compile(r"Exceeded the maximum retry count.*?;\"\n", re.DOTALL)
-_SETTINGS_THAT_CHANGE_COUNTS = (
+SETTINGS_THAT_CHANGE_COUNTS = (
     "default_collation",
     "default_null_order",
     "default_order",
@@ -63,7 +63,13 @@ class Storage(NamedTuple):
 class Database:
     """A DuckDB instance with one lake attached. Threads may share it."""
 
-    def __init__(self, config: LakeConfig, *, show_values: bool = True) -> None:
+    def __init__(
+        self,
+        config: LakeConfig,
+        *,
+        show_values: bool = True,
+        host: duckdb.DuckDBPyConnection | None = None,
+    ) -> None:
         self.config = config
         self.alias = config.alias
         self.show_values = show_values
@@ -73,7 +79,7 @@ class Database:
         self.key_segments: dict[Hashable, dict[str, Any]] = {}
         """The parts of the key index that have been read, by key and by name."""
         try:
-            self._root: duckdb.DuckDBPyConnection | None = attach.connect(config)
+            self._root: duckdb.DuckDBPyConnection | None = attach.connect(config, host)
             planner.make_sound(self._root, config)
         except (duckdb.Error, OSError) as error:
             cause = " ".join(redact(str(error), config).partition("\n\nLINE ")[0].split())
@@ -163,7 +169,7 @@ class Database:
     def engine(self) -> str:
         """What besides the data and the rule decides a count."""
         given = {name.lower(): value for name, value in self.config.settings.items()}
-        settings = [f"{n}={given[n]}" for n in _SETTINGS_THAT_CHANGE_COUNTS if n in given]
+        settings = [f"{n}={given[n]}" for n in SETTINGS_THAT_CHANGE_COUNTS if n in given]
         # No load may build on a count that was stamped while a table's bounds were trusted.
         return " ".join([f"duckdb {duckdb.__version__}", "bounds=ignored", *settings])
 

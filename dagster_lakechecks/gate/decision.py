@@ -1,5 +1,7 @@
 """Evaluating a transaction's checks, and deciding whether it may commit."""
 
+from __future__ import annotations
+
 import logging
 import os
 import time
@@ -7,7 +9,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import duckdb
@@ -17,12 +19,16 @@ from dagster_lakechecks.checking.evaluation import Evaluator, blank_result
 from dagster_lakechecks.checking.verdict import Terms, judge
 from dagster_lakechecks.gate import waivers, ways_out
 from dagster_lakechecks.gate.effects import Summary
+from dagster_lakechecks.gate.foresight import Foresight
 from dagster_lakechecks.model.errors import ChecksFailed
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.options import GateOptions, WriteOptions
 from dagster_lakechecks.model.result import CheckResult, Report
 from dagster_lakechecks.rulebook.book import Entry, with_severities
 from dagster_lakechecks.sql.quoting import literal
+
+if TYPE_CHECKING:
+    from dagster_lakechecks.gate.gate import Gate
 
 log = logging.getLogger(__name__)
 
@@ -44,16 +50,20 @@ def checks_to_run(summary: Summary) -> list[Entry]:
 
 
 def decide(
-    session: Session, summary: Summary, options: GateOptions, evaluator: Evaluator, started: float
+    session: Session, summary: Summary, gate: Gate, evaluator: Evaluator, started: float
 ) -> Report:
     """The report of a transaction that may commit. Raises `ChecksFailed` for one that may not."""
+    options = gate.options
     evaluator.expect(entries := with_severities(checks_to_run(summary), options.severities))
     results = [
         evaluator.result(entry, _terms(summary, entry, options), summary.set_aside(entry.name))
         for entry in entries
     ]
     results += [_of_unbound(summary, entry, why, options) for entry, why in summary.unbound]
-    results = [waivers.applied(summary.options, result) for result in results]
+    entries += with_severities((entry for entry, _ in summary.unbound), options.severities)
+    foresight = Foresight(session, summary.book, evaluator, gate.caller)
+    foreseen = filter(None, map(foresight.applied, entries, results))
+    results = [waivers.applied(summary.options, result) for result in foreseen]
     if summary.writes:
         results = [replace(r, n_loaded=summary.rows_offered(r.table)) for r in results]
     if summary.refusals:
@@ -75,15 +85,7 @@ def rejection(
     report = replace(report, results=tuple(replace(r, query=r.sql) for r in report))
     tables = list(dict.fromkeys(tables))
     what = f"The load of {', '.join(tables)}" if tables else "The transaction"
-    failures = sorted(report.failures, key=lambda result: not result.rejects)
-    lines = [
-        f"{what} was rejected, and the lake is unchanged.",
-        *(f"- {refusal}" for refusal in refusals),
-        *(
-            f"- {result}{'' if result.rejects else ' (this alone would not reject)'}"
-            for result in failures
-        ),
-    ]
+    lines, failures = causes(what, report, refusals), report.failures
     if any(map(is_stopped_by_older_rows, failures)):
         lines.append(PAST_OLDER_ROWS)
     if any(r.n_new or not is_stopped_by_older_rows(r) for r in failures if r.rejects or refusals):
@@ -91,6 +93,17 @@ def rejection(
             "Correct the data or the rule, or load with action='flag' to commit and record it."
         )
     return ChecksFailed("\n".join([*lines, *advice]), report, refusals, tables)
+
+
+def causes(what: str, report: Report, refusals: Iterable[str]) -> list[str]:
+    return [
+        f"{what} was rejected, and the lake is unchanged.",
+        *(f"- {refusal}" for refusal in refusals),
+        *(
+            f"- {result}{'' if result.rejects else ' (this alone would not reject)'}"
+            for result in sorted(report.failures, key=lambda result: not result.rejects)
+        ),
+    ]
 
 
 def is_stopped_by_older_rows(result: CheckResult) -> bool:

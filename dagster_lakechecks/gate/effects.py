@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
+from itertools import chain
 
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.checking.change import (
@@ -98,7 +99,7 @@ class Compacted:
     table: TableName
 
 
-Effect = Written | Gone | NewBook | Redefinition | Compacted | Sealing
+Effect = Written | Gone | NewBook | Redefinition | Compacted | Sealing | Declaration
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,8 @@ class Summary:
     redefined: Redefinition | None = None
     compacted: frozenset[TableName] = frozenset()
     sealing: Sealing = field(default_factory=Sealing)
+    declared: tuple[Declaration, ...] = ()
+    """Those that came with no write."""
 
     def after(self, effect: Effect) -> Summary:
         match effect:
@@ -162,6 +165,8 @@ class Summary:
                 return replace(self, compacted=self.compacted | {table})
             case Sealing():
                 return replace(self, sealing=effect)
+            case Declaration():
+                return replace(self, declared=(*self.declared, effect))
 
     @cached_property
     def changes(self) -> dict[TableName, TableChange]:
@@ -198,7 +203,8 @@ class Summary:
             views = self.book.namespace.views
             declaring += [pair for pair in self.options_by_table.items() if pair[0] in views]
         once = {(table, id(options)): options for table, options in declaring}
-        return [d for (table, _), options in once.items() for d in Declaration.of(table, options)]
+        of_writes = (Declaration.of(table, options) for (table, _), options in once.items())
+        return [*chain.from_iterable(of_writes), *self.declared]
 
     @cached_property
     def checks(self) -> list[Entry]:

@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import tenacity
+from duckdb import DuckDBPyConnection
 
 from dagster_lakechecks.catalog import deletion_vectors, statistics
 from dagster_lakechecks.catalog.config import LakeConfig
@@ -75,9 +76,15 @@ class Gate:
     """What all assets of the running definitions declare, whether or not they are in this run."""
 
     @classmethod
-    def open(cls, options: LakeOptions, standing: Iterable[Declaration] = ()) -> Gate:
+    def open(
+        cls,
+        options: LakeOptions,
+        standing: Iterable[Declaration] = (),
+        host: DuckDBPyConnection | None = None,
+    ) -> Gate:
+        """With a `host`, the lake is attached to that connection's instance."""
         config = LakeConfig(**{f.name: getattr(options, f.name) for f in fields(LakeConfig)})
-        database = Database(config, show_values=options.sample > 0)
+        database = Database(config, show_values=options.sample > 0, host=host)
         return cls(options, database, standing={each.table: each for each in standing})
 
     def __enter__(self) -> Self:

@@ -87,6 +87,7 @@ class Passage:
         setbacks = Setbacks()
         with self._unbroken("finish the transaction"):
             while True:
+                self._apply(lambda _, so_far: self._gate.caller.declarations(so_far))
                 for step in (statement.settle_rows, *last):
                     self._apply(step)
                 started = time.perf_counter()
@@ -101,7 +102,7 @@ class Passage:
                     waivers.require_known(waive, summary.book, declared)
                 evaluator = Evaluator(session, summary.book, summary.load, options, setbacks)
                 try:
-                    report = decision.decide(session, summary, options, evaluator, started)
+                    report = decision.decide(session, summary, self._gate, evaluator, started)
                 except ChecksFailed as error:
                     self._keep(error, self._steps, True)
                     raise

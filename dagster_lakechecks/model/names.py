@@ -66,3 +66,8 @@ TableLike = str | Sequence[str] | TableName
 
 def quarantine_of(table: TableName) -> TableName:
     return TableName(QUARANTINE_SCHEMA, f"{table.schema}__{table.name}")
+
+
+def name_in_schema(schema: str, name: str) -> str:
+    """A rule's name is lake-wide, so outside `main` it starts with its table's schema."""
+    return name if fold(schema) in ("", "main") else f"{schema}__{name}"

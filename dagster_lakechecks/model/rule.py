@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from dagster_lakechecks.model.errors import InvalidRule
-from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.names import TableName, name_in_schema
 from dagster_lakechecks.model.policy import Action, Policy, Severity
 from dagster_lakechecks.model.source import detached
 
@@ -40,8 +40,7 @@ class Rule:
         """The lake-wide name of this rule when `table` owns it."""
         if self.name is not None:
             return self.name
-        schema = "" if fold(table.schema) == "main" else f"{table.schema}__"
-        return f"{schema}{table.name}__{self.stem}"
+        return name_in_schema(table.schema, f"{table.name}__{self.stem}")
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "spec": self.spec, "policy": self.policy.to_json()}

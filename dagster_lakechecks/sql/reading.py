@@ -58,6 +58,10 @@ class Reading:
         return fingerprint([self.tree, *self.macros])
 
     @property
+    def is_written_out(self) -> bool:
+        return "sql" not in self.tree
+
+    @property
     def sql(self) -> str:
         """Written out, where that could be done."""
         return self.tree.get("sql") or syntax.render(self.tree)

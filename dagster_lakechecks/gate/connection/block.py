@@ -42,8 +42,12 @@ _DOING = "run the statement"
 
 
 class Block:
-    def __init__(self, gate: Gate, options: CommitOptions) -> None:
-        self.connection = gate.database.user_connection()
+    def __init__(
+        self, gate: Gate, options: CommitOptions, lent: duckdb.DuckDBPyConnection | None = None
+    ) -> None:
+        """A `lent` connection keeps its search path, and what is attached or defined through it."""
+        self.connection = lent or gate.database.user_connection()
+        self._is_lent = self._has_moved = lent is not None
         self.turn = threading.RLock()
         """Cursors share the connection, and threads may share those."""
         self.is_open = True
@@ -58,7 +62,8 @@ class Block:
         """The names that SQL has mentioned before the lock, each with the snapshot of then."""
         self._read: set[str] = set()
         """Those of them whose rows may have been read."""
-        self._has_macros = self._has_moved = self._has_updates = self._only_reads = False
+        self._has_macros = self._is_lent  # an earlier block may have made one
+        self._has_updates = self._only_reads = False
         self._made = ExitStack()
         """Undoes what would outlive the connection, since it belongs to the DuckDB instance."""
         self._may_differ = False
@@ -72,12 +77,21 @@ class Block:
         """Gives the last statement's rows: if `lazily`, a query's unread and else none."""
         with self.turn:
             made = {fold(c.target[-1]) for c in script if c.says_temporary and c.target}
-            if any(self._changes_lake(command, made) for command in script):
-                self._begin()  # what the script reads first is then read under the lock
+            if any(self.changes_lake(command, made) for command in script):
+                self.begin()  # what the script reads first is then read under the lock
             rows = None
             for command, given in zip(script, arguments, strict=True):
                 rows = self._run(command, given, lazily and command is script[-1])
             return rows
+
+    @property
+    def holds_lock(self) -> bool:
+        return self._passage is not None
+
+    def forget_reads(self) -> None:
+        """What was read so far belongs to an earlier transaction."""
+        self._named.clear()
+        self._read.clear()
 
     def admit(self, sql: str) -> None:
         """For SQL that a relation will run."""
@@ -147,10 +161,10 @@ class Block:
             return self._control(command)
         command = self._unprepared(command)
         statement.require_no_side_effect(command, self._namespace)
-        if self._changes_lake(command):
+        if self.changes_lake(command):
             if self._only_reads:
                 raise duckdb.TransactionException("This transaction was begun READ ONLY.")
-            self._begin()
+            self.begin()
         elif admission.only_reads(command):
             return self._query(command, arguments, lazily)
         elif not (command.changes_rows or command.changes_definitions):
@@ -172,8 +186,9 @@ class Block:
                 self._undo_at_close(partial(ask, f"DETACH {identifier(name)}"))
 
     def _undo_at_close(self, undo: Callable[[], object]) -> None:
-        self._made.enter_context(suppress(duckdb.Error))  # the user may have done it
-        self._made.callback(undo)
+        if not self._is_lent:
+            self._made.enter_context(suppress(duckdb.Error))  # the user may have done it
+            self._made.callback(undo)
 
     def _query(self, command: Command, arguments: Arguments, lazily: bool) -> Any:
         self._mention(command.sql)
@@ -231,7 +246,7 @@ class Block:
             with self._gate.database.translating_errors("read the lake"):
                 self._named |= dict.fromkeys(new, self._gate.database.metadata.latest())
 
-    def _changes_lake(self, command: Command, made: Iterable[str] = ()) -> bool:
+    def changes_lake(self, command: Command, made: Iterable[str] = ()) -> bool:
         if command.changes_rows or command.changes_definitions:
             return not self._is_temporary(command, made)
         return statement.adds_files(command, self._namespace)
@@ -269,7 +284,7 @@ class Block:
         verb, words = command.outline.verb, {token.word for token in command.tokens}
         self._only_reads = "only" in words
         if verb in ("begin", "start") and not self._only_reads:
-            self._begin()
+            self.begin()
             self._n_settled = self._n_steps
         elif verb in ("commit", "end"):
             self._n_settled = None
@@ -280,7 +295,7 @@ class Block:
             elif settled != self._n_steps:
                 self._passage.run(_refuse_rollback, "roll back")
 
-    def _begin(self) -> None:
+    def begin(self) -> None:
         if self._passage:
             return
         if not self.is_open:

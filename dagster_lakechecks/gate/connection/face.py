@@ -28,7 +28,7 @@ _STREAMING = {
     *_FETCHING_A_PART,
     *("arrow", "to_arrow_reader", "fetch_arrow_reader", "fetch_record_batch", "__arrow_c_stream__"),
 }
-_FETCHING = {
+FETCHING = {
     *_STREAMING,
     *("fetchall", "fetchnumpy", "df", "fetchdf", "fetch_df", "pl", "tf", "torch"),
     *("to_arrow_table", "fetch_arrow_table"),
@@ -147,7 +147,7 @@ class GatedConnection:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in _FETCHING:
+        if name in FETCHING:
             return lambda *arguments, **named: self._fetch(name, *arguments, **named)
         found = getattr(self._block.connection, name)
         return self._forwarding(found) if callable(found) else found
@@ -258,7 +258,7 @@ class _GatedRelation(StandIn):
             # Read whole, since a stream ends in silence when a cursor uses the connection.
             if name in _STREAMING and self._block.is_open and not self._is_being_read:
                 self._relation.execute()
-            if name in _FETCHING or name == "execute":
+            if name in FETCHING or name == "execute":
                 self._is_being_read = name in _FETCHING_A_PART or name == "execute"
             result = call()
             if name == "execute" or not isinstance(result, DuckDBPyRelation):
