@@ -2,9 +2,10 @@
 
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import dagster as dg
@@ -25,7 +26,7 @@ from dagster_lakechecks.orchestration.config import (
     lake_options,
 )
 from dagster_lakechecks.orchestration.credentials import reveal
-from dagster_lakechecks.orchestration.io import body, multi_asset
+from dagster_lakechecks.orchestration.io import body, dbt_runs, multi_asset
 from dagster_lakechecks.orchestration.logs import forwarding_logs
 from dagster_lakechecks.rulebook.editing import Declaration
 
@@ -124,6 +125,19 @@ class LakeResource(OptionsAsConfig):  # type: ignore[misc,valid-type]
         """
         with opened(self) as gate:
             return multi_asset.write(gate, default_schema(self), context, sources, options)
+
+    def stream_dbt(self, invocation: Any, events: Iterable[Any] | None = None) -> Iterator[Any]:
+        """dagster-dbt's events, with the gate's results on each model's asset. See docs/dbt.md.
+
+        Args:
+            invocation: What `DbtCliResource.cli` returned.
+            events: Its events, if they are more than `invocation.stream()`.
+
+        Example:
+            yield from lake.stream_dbt(dbt.cli(["build"], context=context))
+        """
+        events = invocation.stream() if events is None else events
+        return dbt_runs.stream(partial(opened, self), invocation.target_path, events)
 
     def _standing(self) -> list[Declaration]:
         """Where a subclass can add rules to what the definitions say of a table."""

@@ -25,6 +25,7 @@ from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import declare
 from dagster_lakechecks.rulebook.renaming import TableDeclaration
 
+DBT_ID_KEY = "dagster_dbt/unique_id"
 TABLE_KEY = "lakechecks/table"
 COMMIT_OPTIONS = ("author", "message", "metadata", "dry_run", "waive")
 WRITE_OPTIONS = tuple(f.name for f in fields(WriteOptions) if f.name not in ("partition", "origin"))
@@ -192,9 +193,10 @@ class AssetTable:
                 **own.get("metadata", {}),
             },
         }
-        name = table_name(spec.key.path, spec.metadata, default_schema)
-        expression = plain(spec.metadata, "partition_expr")
-        own_schema = plain(spec.metadata, "schema")
+        metadata = {**_as_dbt_names_it(spec.metadata), **spec.metadata}
+        name = table_name(spec.key.path, metadata, default_schema)
+        expression = plain(metadata, "partition_expr")
+        own_schema = plain(metadata, "schema")
         return cls(name, spec.key, options, spec.partitions_def, expression, own_schema=own_schema)
 
     def in_schema(self, default_schema: str | None) -> TableName:
@@ -279,6 +281,14 @@ class Output:
     @cached_property
     def partition(self) -> Partition | None:
         return self.table.slice(self.partition_keys)
+
+
+def _as_dbt_names_it(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    """The key of dagster-dbt's asset tells neither its model's schema nor its alias."""
+    if DBT_ID_KEY not in metadata or not (relation := plain(metadata, "dagster/table_name")):
+        return {}
+    *_, schema, name = relation.split(".")
+    return {"schema": schema, TABLE_KEY: {"table": name}}
 
 
 def table_name(

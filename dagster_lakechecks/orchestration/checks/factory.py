@@ -11,7 +11,7 @@ from typing import Any
 import dagster as dg
 
 from dagster_lakechecks.model.errors import ConfigError
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName
+from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
 from dagster_lakechecks.model.rule import Check
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.orchestration import dagster_internals
@@ -27,12 +27,15 @@ from dagster_lakechecks.orchestration.checks.naming import (
     VIEW_KEY,
     dagster_names,
     digest,
+    is_dbt_test,
+    name_in_lake,
 )
 from dagster_lakechecks.orchestration.checks.ordering import StepGraph
 from dagster_lakechecks.orchestration.checks.sentences import code, escaped
 from dagster_lakechecks.orchestration.resource import LakeResource, default_schema
 from dagster_lakechecks.orchestration.run_config import DefinedLake, as_defined
 from dagster_lakechecks.orchestration.tables import TABLE_KEY, AssetTable
+from dagster_lakechecks.rules.formats.dbt.thresholds import WARNING
 
 Asset = dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset
 
@@ -84,6 +87,8 @@ def _build(
     in_force: Iterable[Check],
     resource_key: str,
 ) -> list[dg.AssetChecksDefinition]:
+    shown = _shown_by_dagster_dbt(assets, tables)
+    in_force = [check for check in in_force if fold(check.name).removesuffix(WARNING) not in shown]
     steps, placed = [_specs(asset) for asset in assets], _place(in_force, tables)
     can_wait = cache(StepGraph(steps).try_waiting)
     with_backlog = [name for name, table in tables.items() if table.options.get("backlog_check")]
@@ -114,6 +119,16 @@ def _build(
             spec = backlog_spec(key, name, spelled.values(), guests)
             definitions.append(_definition(f"{step}_backlog", tables[name], [spec], resource_key))
     return definitions
+
+
+def _shown_by_dagster_dbt(
+    assets: Sequence[Asset], tables: Mapping[TableName, AssetTable]
+) -> set[str]:
+    """The folded names in the lake of the dbt tests that are asset checks already."""
+    names = {table.key: name for name, table in tables.items()}
+    defined = (asset for asset in assets if isinstance(asset, dg.AssetsDefinition))
+    specs = (spec for asset in defined for spec in asset.check_specs if is_dbt_test(spec))
+    return {fold(name_in_lake(spec, names.get(spec.asset_key))) for spec in specs}
 
 
 def asset_tables(lake: LakeResource, assets: Iterable[Asset]) -> dict[TableName, AssetTable]:

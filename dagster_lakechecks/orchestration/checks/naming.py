@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable
 import dagster as dg
 
 from dagster_lakechecks.model.errors import ConfigError
-from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.orchestration.tables import plain
+from dagster_lakechecks.model.names import TableName, fold, name_in_schema
+from dagster_lakechecks.orchestration.tables import DBT_ID_KEY, plain
 
 VIEW_KEY = "lakechecks/check"
 """In the metadata of a check's spec: its name in the lake."""
@@ -17,8 +17,15 @@ SHOWN_FOR_KEY = "lakechecks/shown_for"
 """Likewise: the table of the asset that shows it."""
 
 
-def name_in_lake(spec: dg.AssetCheckSpec) -> str:
+def name_in_lake(spec: dg.AssetCheckSpec, table: TableName | None = None) -> str:
+    """With its asset's `table`, also that of a test which dagster-dbt shows."""
+    if table and is_dbt_test(spec):
+        return name_in_schema(table.schema, spec.name)
     return str(plain(spec.metadata, VIEW_KEY))
+
+
+def is_dbt_test(spec: dg.AssetCheckSpec) -> bool:
+    return DBT_ID_KEY in spec.metadata
 
 
 def require_same_table(specs: Iterable[dg.AssetCheckSpec], table: TableName) -> None:

@@ -31,7 +31,7 @@ def for_this_step(gate: Gate, schema: str | None) -> Gate:
     """The gate, carrying what the running step's assets declare. Outside a run it is unchanged."""
     if (step := dagster_internals.current_step()) is None:
         return gate
-    outputs = _outputs(gate, step, schema)
+    outputs = outputs_of(gate, step, schema)
     _catch_up(gate, step, outputs)
     # A script may write the table of an asset that this run has not selected.
     tables = (AssetTable.of_spec(spec, schema) for spec in dagster_internals.specs_of_step(step))
@@ -43,7 +43,7 @@ def before_input(gate: Gate, schema: str | None, key: dg.AssetKey | None) -> Non
     """An asset that reads its own earlier partitions needs its new names already."""
     step = dagster_internals.current_step()
     if step and any(spec.key == key for spec in dagster_internals.specs_of_step(step)):
-        _catch_up(gate, step, _outputs(gate, step, schema))
+        _catch_up(gate, step, outputs_of(gate, step, schema))
 
 
 def _catch_up(gate: Gate, step: dg.OpExecutionContext, outputs: Mapping[TableName, Output]) -> None:
@@ -54,7 +54,7 @@ def _catch_up(gate: Gate, step: dg.OpExecutionContext, outputs: Mapping[TableNam
 @contextmanager
 def warning_of_ungated_writes(gate: Gate, schema: str | None) -> Iterator[None]:
     step = dagster_internals.current_step()
-    outputs = _outputs(gate, step, schema) if step else {}
+    outputs = outputs_of(gate, step, schema) if step else {}
     if step and any(output.table.declaration.old_names for output in outputs.values()):
         _catch_up(gate, step, outputs)
     if not (declaring := [name for name, o in outputs.items() if o.table.declaration.rules]):
@@ -161,7 +161,7 @@ class _Body(Caller):
             )
 
 
-def _outputs(
+def outputs_of(
     gate: Gate, step: dg.OpExecutionContext, schema: str | None
 ) -> dict[TableName, Output]:
     is_partitioned = step.has_partition_key or step.has_partition_key_range

@@ -58,6 +58,14 @@ def announce(
     gate: Gate, step: dg.OpExecutionContext | None, outputs: Sequence[Output], commit: Commit
 ) -> list[dict[str, Any]]:
     """Tell the log and the alerts of a commit, and give each output's metadata."""
+    summary = tell(gate, step, outputs, commit)
+    return [_metadata(gate, output, commit, summary) for output in outputs]
+
+
+def tell(
+    gate: Gate, step: dg.OpExecutionContext | None, outputs: Sequence[Output], commit: Commit
+) -> str:
+    """Gives the commit's summary, which goes to the log and the alerts if a check failed."""
     summary = summaries.of_commit(gate, outputs, commit)
     for output in outputs:
         if output.partition_keys:
@@ -67,7 +75,7 @@ def announce(
         dagster_internals.log_metadata(step, "A load landed, and did not pass every check.", alert)
     if commit.report.failures or any(write.already_loaded for write in commit.writes):
         log.warning("%s", summary)
-    return [_metadata(gate, output, commit, summary) for output in outputs]
+    return summary
 
 
 def _warn_of_diluted_figures(output: Output) -> None:
@@ -97,7 +105,7 @@ def add_to_materialization(
         is_mended = result.scope == "table" or (result.sql and not result.n_fail)
         if before is None or before.ok or not result.ok or (is_mended and not before.n_quarantined):
             results[fold(result.name)] = result
-    merged = {**metadata, **_verdict(Report(tuple(results.values())))}
+    merged = {**metadata, **of_verdict(Report(tuple(results.values())))}
     for name in (*_COUNTS, summaries.SUMMARY_KEY):
         if name in earlier and name in merged:
             joint = "\n" if name == summaries.SUMMARY_KEY else 0
@@ -119,7 +127,7 @@ def _results(metadata: Mapping[str, Any]) -> list[CheckResult]:
     return evaluations.decode_results(plain(metadata, evaluations.RESULTS_KEY) or ())
 
 
-def _verdict(report: Report) -> dict[str, Any]:
+def of_verdict(report: Report) -> dict[str, Any]:
     return {
         "checks_failed": ", ".join(result.name for result in report.failures) or None,
         "outcome": report.status,
@@ -143,7 +151,7 @@ def _metadata(gate: Gate, output: Output, commit: Commit, summary: str) -> dict[
         slices.TIME_KEY: slices.time_of(gate.database, commit.snapshot_id),
         **slices.table_metadata(gate.database, table, output.partition_keys, commit.snapshot_id),
         "load_id": writes[-1].load_id if writes else None,
-        **_verdict(commit.report),
+        **of_verdict(commit.report),
     }
     return {name: value for name, value in metadata.items() if value is not None}
 

@@ -16,12 +16,17 @@ from dagster_lakechecks.model.result import CheckResult, Report, counted
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.backlog import BACKLOG_KEY, backlog
 from dagster_lakechecks.orchestration.checks.evaluations import evaluation, evidence
-from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, dagster_names
+from dagster_lakechecks.orchestration.checks.naming import (
+    VIEW_KEY,
+    dagster_names,
+    is_dbt_test,
+    name_in_lake,
+)
 from dagster_lakechecks.orchestration.checks.sentences import Occasion, escaped
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation
 from dagster_lakechecks.orchestration.io import renames, waiving
 from dagster_lakechecks.orchestration.io.summaries import ALERT_KEY, SUMMARY_KEY, of_rejection
-from dagster_lakechecks.orchestration.tables import AssetTable, Output, plain
+from dagster_lakechecks.orchestration.tables import AssetTable, Output
 
 
 def failure(
@@ -82,8 +87,8 @@ def _evaluations(
     names = dagster_names([result.name for result in report if result.table == table.name])
     shown = {fold(name): spelled for name, spelled in names.items()}
     for spec in dagster_internals.check_specs(step, table.key):
-        if view := plain(spec.metadata, VIEW_KEY):
-            shown[fold(view)] = spec.name
+        if VIEW_KEY in spec.metadata or is_dbt_test(spec):
+            shown[fold(name_in_lake(spec, table.name))] = spec.name
         elif BACKLOG_KEY in spec.metadata:
             with suppress(LakeChecksError):  # the rejection itself must still be reported
                 yield backlog(gate, table, spec)

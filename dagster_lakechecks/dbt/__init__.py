@@ -1,0 +1,5 @@
+"""The plugin for dbt-duckdb, which sends dbt's writes through the gate. See docs/dbt.md."""
+
+from dagster_lakechecks.dbt.plugin import Plugin
+
+__all__ = ["Plugin"]

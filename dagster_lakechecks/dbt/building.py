@@ -1,0 +1,210 @@
+"""One invocation of dbt, and each of its nodes as a caller of the gate."""
+
+from __future__ import annotations
+
+import logging
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+from dagster_lakechecks.dbt import forecast, runtime
+from dagster_lakechecks.gate import decision
+from dagster_lakechecks.gate.caller import Awaited, Caller
+from dagster_lakechecks.gate.effects import Summary
+from dagster_lakechecks.model.errors import ChecksFailed, InvalidRule, QueryFailed
+from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.options import CommitOptions
+from dagster_lakechecks.model.result import Commit
+from dagster_lakechecks.model.rule import Rule
+from dagster_lakechecks.reporting import verdict_log
+from dagster_lakechecks.rulebook.book import Entry
+from dagster_lakechecks.rulebook.editing import Declaration
+from dagster_lakechecks.rules.formats.dbt.manifest import DbtTest, Manifest
+from dagster_lakechecks.rules.formats.dbt.thresholds import WARNING
+from dagster_lakechecks.rules.formats.imported import origin
+from dagster_lakechecks.sql.namespace import Namespace
+
+log = logging.getLogger(__name__)
+
+_WRITTEN = ("model", "seed", "snapshot")
+_ADVICE = (
+    "Correct the data or the test. To let it through, give a dbt test `severity: warn`, and any "
+    "other rule `severities` in the plugin's config. Models that change together must be built "
+    "together, in one `dbt build`."
+)
+
+
+class Build:
+    def __init__(self, database: str) -> None:
+        self.id = runtime.invocation_id()
+        self.database = database
+        self.queue = threading.Lock()
+        """dbt's threads wait here for each other, where no `lock_timeout` runs."""
+        self.reached: set[str] = set()
+        """The nodes that have come to their commit."""
+        self.failed: set[str] = set()
+        self._told: set[str] = set()
+        self._recording, self._has_recorded = threading.Lock(), False
+        runtime.leave_constraints_out(database)
+
+    def caller_for(self, id: str | None) -> NodeCaller:
+        return NodeCaller(self, id if id and id.partition(".")[0] in _WRITTEN else None)
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        return runtime.manifest()
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return Manifest(self.document, self.database)
+
+    @property
+    def nodes(self) -> Mapping[str, Any]:
+        nodes: Mapping[str, Any] = self.document["nodes"]
+        return nodes
+
+    @cached_property
+    def tables(self) -> dict[str, TableName]:
+        """Of the nodes that dbt writes into the lake. A source's rules may be another project's."""
+        return {id: table for id, table in self.manifest.tables.items() if id in self.nodes}
+
+    def awaited(self, namespace: Namespace) -> set[str]:
+        """The nodes that this invocation has yet to build, and those that were never built."""
+        lost = set().union(*(self.below(id) for id in list(self.failed)))
+        coming = runtime.selected() - self.reached - lost
+        return {id for id, t in self.tables.items() if id in coming or not namespace.lookup(t)}
+
+    def below(self, id: str, only_views: bool = False) -> set[str]:
+        """A node, and those that depend on it."""
+        found, todo = {id}, [id]
+        while todo:
+            for child in self._children.get(todo.pop(), set()) - found:
+                kind = self.nodes[child]["config"]["materialized"]
+                if not only_views or kind in ("view", "ephemeral"):
+                    found.add(child)
+                    todo.append(child)
+        return found
+
+    def record(self, id: str, verdict: verdict_log.Verdict) -> None:
+        with self._recording:
+            verdict_log.add(runtime.target_folder(), id, verdict, not self._has_recorded)
+            self._has_recorded = True
+
+    def warn_once(self, message: str) -> None:
+        if message not in self._told:
+            self._told.add(message)
+            log.warning("%s", message)
+
+    @cached_property
+    def _children(self) -> dict[str, set[str]]:
+        children: dict[str, set[str]] = {}
+        for id, node in self.nodes.items():
+            for parent in node["depends_on"].get("nodes", ()):
+                children.setdefault(parent, set()).add(id)
+        return children
+
+
+class NodeCaller(Caller):
+    """A model, seed or snapshot. With no `id` it is a hook, a test, or dbt's own housekeeping."""
+
+    def __init__(self, build: Build, id: str | None) -> None:
+        self.build, self.id = build, id
+        self.is_compiling = False
+        self.has_landed = False
+        self._is_judged = False
+        self._compiled: dict[str, str] = {}
+
+    @property
+    def table(self) -> TableName | None:
+        return self.build.tables.get(self.id) if self.id else None
+
+    def commit_options(self, given: CommitOptions) -> CommitOptions:
+        own = {"dbt_invocation_id": self.build.id, "dbt_node": runtime.running_node()}
+        return replace(
+            given,
+            author=given.author or "dbt",
+            message=given.message or f"dbt: {own['dbt_node'] or 'prepare the run'}",
+            metadata={**{key: value for key, value in own.items() if value}, **given.metadata},
+        )
+
+    def declarations(self, so_far: Summary) -> Sequence[Declaration]:
+        """The tests that read this node, also through views, as the project has them now."""
+        build, views = self.build, so_far.redefined.names if so_far.redefined else ()
+        self._is_judged = self.table in (*so_far.loaded, *views)
+        if not (self.id and self._is_judged):
+            return ()
+        build.reached.add(self.id)  # under the lock, or two nodes could each wait for the other
+        shown_in = build.below(self.id, only_views=True)
+        due = [t for t in build.manifest.tests if shown_in.intersection([t.owner, *t.reads])]
+        owning = {
+            entry.owner
+            for entry in so_far.book
+            if entry.concerns(so_far.loaded) or entry.name in so_far.redefined_checks
+        }
+        owners = {self.id, *(test.owner for test in due)}
+        return [
+            Declaration(table, tuple(self._rules(id, due, so_far)), origin("dbt", table))
+            for id, table in build.tables.items()
+            if id in owners or table in owning
+        ]
+
+    def awaited(self, entry: Entry, namespace: Namespace) -> Awaited:
+        """The lake's own rules wait for nothing."""
+        if not (self.id and entry.owner and entry.record.origin == origin("dbt", entry.owner)):
+            return {}
+        return {
+            self.build.tables[id]: partial(self._forecast, id, namespace)
+            for id in self.build.awaited(namespace) - {self.id}
+        }
+
+    def landed(self, commit: Commit) -> None:
+        self.has_landed |= self._is_judged
+        for result in commit.report.failures:
+            log.warning("Snapshot %s was committed with %s", commit.snapshot_id, result)
+        if self.id and (commit.report or commit.writes):
+            self.build.record(self.id, commit)
+
+    def rejected(self, error: ChecksFailed) -> ChecksFailed:
+        what = f"The build of {self.table}" if self.table else "The statement"
+        message = "\n".join([*decision.causes(what, error.report, error.refusals), _ADVICE])
+        told = ChecksFailed(message, error.report, error.refusals, error.tables)
+        if self.id:
+            self.build.record(self.id, told)
+        return told
+
+    def rolled_back(self) -> None:
+        if self.id:
+            self.build.failed.add(self.id)
+
+    def _rules(self, owner: str, due: Sequence[DbtTest], so_far: Summary) -> Iterator[Rule]:
+        """Of an owner's other tests, those that are stored stay as they are."""
+        build, stored = self.build, so_far.book.entries
+        for test in (test for test in build.manifest.tests if test.owner == owner):
+            entries = (stored.get(fold(name)) for name in (test.name, test.name + WARNING))
+            kept = [entry.record.rule for entry in entries if entry and entry.record.rule]
+            try:
+                yield from build.manifest.rules(test, self._compile) if test in due else kept
+            except InvalidRule as error:
+                build.warn_once(f"The gate does not enforce {test.name}: {error}")
+            except QueryFailed:  # its macros may ask about a table that is yet to come
+                if build.awaited(so_far.book.namespace).isdisjoint([owner, *test.reads]):
+                    raise
+                yield from kept
+
+    def _forecast(self, id: str, namespace: Namespace) -> str | None:
+        exists = self.build.tables[id] in namespace.tables
+        try:
+            return forecast.rows_of(self.build.nodes[id], exists, partial(self._compile, id))
+        except QueryFailed:
+            return None
+
+    def _compile(self, id: str) -> str:
+        if id not in self._compiled:
+            self.is_compiling = True
+            try:
+                self._compiled[id] = runtime.compiled(id)
+            finally:
+                self.is_compiling = False
+        return self._compiled[id]

@@ -1,0 +1,1 @@
+from tests.dbt.projects import project, shop  # noqa: F401

@@ -1,0 +1,1 @@
+select id, person, status, amount from {{ ref('raw_sales') }}

@@ -1,0 +1,1 @@
+select * from {{ ref('people') }} where n_orders > 5
