@@ -32,6 +32,7 @@ def document(test, macros=()):
         "b": model("b"),
         "e": model("e", "b", config={"materialized": "ephemeral"}),
         "a": model("a", "e", schema="marts", alias="wide"),
+        "codes": model("codes", config={"materialized": "ephemeral"}),
         "far": model("far", database="other"),
         "t": test,
     }
@@ -53,7 +54,7 @@ def test_compiled_sql_gates_a_lake_of_another_alias(lake, tmp_path):
 
 
 def test_the_most_downstream_table_owns_a_singular_test():
-    manifest = Manifest(document(singular("e", "a")))
+    manifest = Manifest(document(singular("e", "a", "codes")))
     (test,) = manifest.tests
     assert (test.id, test.name, test.owner, test.reads) == ("t", "marts__t", "a", ("a", "b"))
     assert manifest.tables == {"b": TableName("main", "b"), "a": TableName("marts", "wide")}

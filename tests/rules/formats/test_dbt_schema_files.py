@@ -146,6 +146,8 @@ def test_what_is_not_enforced_is_named_in_a_warning(text, reason, tmp_path):
         ("models: {name: m}", "models must be a list"),
         ("models: [m]", "model 1: it must be a mapping"),
         ("models: [{columns: []}]", "model 1: it has no `name`"),
+        ("models: [{name: m, versions: [{v: 1, columns: [{tests: [unique]}]}]}]", "no `name`"),
+        ("sources: [{name: s, tests: [unique]}]", "belong under its `tables`"),
         ("models: [{name: m}, {name: m}]", "described twice"),
         ("models: [{name: m, config: 1}]", "config must be a mapping"),
         (on_id("{accepted_values: null, values: [a]}"), "column id, a test: .* Indent"),

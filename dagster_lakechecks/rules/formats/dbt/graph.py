@@ -72,8 +72,9 @@ class DbtGraph:
         """Those nodes, with what each ephemeral model reads in its place."""
         pending, found, opened = list(ids), set(), set()
         while pending:
-            config = self.nodes.get(id_ := pending.pop(), {}).get("config") or {}
-            if config.get("materialized") != "ephemeral" or not self._parents[id_]:
+            node = self.nodes.get(id_ := pending.pop(), {})
+            is_ephemeral = (node.get("config") or {}).get("materialized") == "ephemeral"
+            if not (is_ephemeral and "depends_on" in node):  # a schema file does not tell them
                 found.add(id_)
             elif id_ not in opened:
                 opened.add(id_)

@@ -11,7 +11,7 @@ from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import did_you_mean
-from dagster_lakechecks.rules.formats.dbt import constraints, expectations  # noqa: F401
+from dagster_lakechecks.rules.formats.dbt import built_in, constraints, expectations, utils  # noqa: F401 (they fill TRANSLATIONS)
 from dagster_lakechecks.rules.formats.dbt.constraints import LEFT_OUT, OURS
 from dagster_lakechecks.rules.formats.dbt.counterparts import (
     COUNT,
@@ -132,7 +132,8 @@ class Manifest:
         kind = _kind(node)
         if not (known := TRANSLATIONS.get(kind)):
             what = f"The test {kind}" if kind else "A singular test"
-            raise InvalidRule(f"{what} needs dbt's own SQL.{did_you_mean(kind, TRANSLATIONS)}")
+            hint = did_you_mean(kind, [name for name in TRANSLATIONS if "." not in name + kind])
+            raise InvalidRule(f"{what} needs dbt's own SQL.{hint}")
         options = {**options, "dimension": known.dimension}
         for each in self._counterparts(node, kind):
             if isinstance(each, OwnKind):

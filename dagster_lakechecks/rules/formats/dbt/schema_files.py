@@ -34,6 +34,8 @@ class SchemaFiles:
                 if not versions:
                     self._add_model(key[:-1], model, None, [])
         for source in file.each("sources"):
+            if source.tests or source.listed("columns"):
+                raise InvalidRule(f"{source.place}: tests and columns belong under its `tables`.")
             for table in source.each("tables"):
                 self._add_source(source, table)
 
@@ -74,7 +76,7 @@ class SchemaFiles:
         node["latest_version"] = model.content.get("latest_version", latest)
         node["constraints"] = own.constraints or model.constraints
         columns = _columns_of(version, model) if version else list(model.each("columns"))
-        has_own_tests = not own.content.keys().isdisjoint(["tests", "data_tests"])
+        has_own_tests = any(own.content.get(key) is not None for key in ("tests", "data_tests"))
         target = model.name if v is None else f"{model.name}_v{v}"
         quote = model.content.get("quote_columns")
         self._add(
@@ -147,6 +149,7 @@ def _test(
     given.update({str(key): value for key, value in written.mapping("arguments").items()})
     config = {key: given.pop(key) for key in _OLD_CONFIGS if key in given}
     name, description = given.pop("name", None), given.pop("description", None)
+    config.update(written.child("arguments", given).mapping("config"))
     for key in ("test_name", "arguments", "config"):
         given.pop(key, None)
     package, _, kind = kind.rpartition(".")
@@ -155,7 +158,7 @@ def _test(
         "resource_type": "test",
         "name": str(name or f"{stem}_{_in_a_name(given)}"),
         "description": description,
-        "config": {**config, **written.mapping("config")},
+        "config": config,
         "test_metadata": {"namespace": package, "name": kind, "kwargs": given},
     }
 
@@ -171,7 +174,9 @@ def _in_a_name(arguments: Mapping[str, Any]) -> str:
 
 def _columns_of(version: Section, model: Section) -> list[Section]:
     own = list(version.each("columns", named_by=None))
-    choice = next((each for each in own if "name" not in each.content), version.child("", {}))
+    choice, *more = [each for each in own if "name" not in each.content] or [version.child("", {})]
+    if more or choice.content.keys() - {"include", "exclude"}:
+        raise InvalidRule(f"{version.place}: a column has no `name`. Give it one.")
     takes_all = choice.content.get("include", "all") in ("all", "*")
     included = None if takes_all else choice.listed("include")
     inherited = [
