@@ -38,7 +38,12 @@ def portable(entry: Entry, namespace: Namespace, own_table: str) -> tuple[Rule, 
 def _respelled(sql: str, alias: str, table: TableName, spelling: str) -> str:
     """Without the lake's alias before each table."""
     tokens = outline.tokenize(sql)
-    has_ctes = any(token.word == "with" for token in tokens)  # one could take a bare name
+    is_taken = any(  # by a CTE, which its bare name would then mean
+        before.word in ("with", "recursive", ",")
+        and fold(token.value) == fold(table.name)
+        and after.word != "."
+        for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False)
+    )
     parts, place = [], 0
     while place < len(tokens):
         name = tokens[place : place + 5]
@@ -47,7 +52,7 @@ def _respelled(sql: str, alias: str, table: TableName, spelling: str) -> str:
             parts.append(tokens[place].source)
             place += 1
             continue
-        is_own = TableName(name[2].value, name[4].value) == table and not has_ctes
+        is_own = TableName(name[2].value, name[4].value) == table and not is_taken
         space = " " * name[4].source[-1].isspace()
         parts.append(spelling + space if is_own else outline.text(name[2:]))
         place += len(name)

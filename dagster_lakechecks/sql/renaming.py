@@ -79,7 +79,8 @@ class Rewriter:
         sources = [
             _Source(node, self._meant(node, schema), fold(node.get("table_name", "")) in ctes)
             for node in nodes
-            if "alias" in node and "class" not in node and node["type"] not in ("EMPTY", "JOIN")
+            # A type's details have an alias too, and no sample.
+            if {"alias", "sample"} <= node.keys() and node["type"] not in ("EMPTY", "JOIN")
         ]
         if all(source.table != self.rename.table for source in sources):
             return tree

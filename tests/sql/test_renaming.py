@@ -24,6 +24,7 @@ def rewritten(sql, old, new):
         ("WITH w AS (SELECT {} FROM t) SELECT w.{} FROM (FROM w) w", "b", "x"),
         ("FROM t o WHERE NOT EXISTS (FROM u WHERE u.a = o.{})", "a", "x"),
         ("SELECT {}.zip, t.{}.s, b.s FROM t WHERE ({} -> 'k') IS NULL", "s", "x"),
+        ("SELECT CAST({} AS DECIMAL(38, 18)) FROM t", "b", "x"),
         ("SELECT u.c, t.{} FROM t, u", "b", "c"),
         ("SELECT {}.*, 't' FROM {} JOIN main.{} o ON lake.main.{}.a = o.a", "t", "v"),
     ],

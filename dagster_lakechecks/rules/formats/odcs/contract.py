@@ -29,9 +29,12 @@ def load(path: Path) -> tuple[Fields, list[Unenforced]]:
             "Reading a contract needs the extra odcs: pip install 'dagster-lakechecks[odcs]'."
         ) from None
     document = _document(path)
-    given = _as_json({key: document[key] for key in _ABOUT_DATA if key in document})
     try:
+        given = _as_json({key: document[key] for key in _ABOUT_DATA if key in document})
         contract = OpenDataContractStandard.model_validate(given).model_dump(by_alias=True)
+    except UnicodeDecodeError as error:
+        text = error.object.decode("utf-16", "surrogatepass")
+        raise InvalidRule(f"{path} has half a character in {text[:60]!r}. Remove it.") from None
     except pydantic.ValidationError as error:
         # For a union, the package reports each of its types.
         problems = {_place(given, each["loc"]): each for each in reversed(error.errors())}
@@ -58,9 +61,11 @@ def _as_json(value: Any) -> Any:
     """The standard has no dates, only text. And 3.0 has `validValues` outside `arguments`."""
     if isinstance(value, list):
         return list(map(_as_json, value))
+    if isinstance(value, str):  # YAML leaves the halves of an escaped emoji apart
+        return value.encode("utf-16", "surrogatepass").decode("utf-16")
     if not isinstance(value, dict):
         return value.isoformat() if isinstance(value, date) else value
-    fields = {key: _as_json(item) for key, item in value.items()}
+    fields = {_as_json(str(key)): _as_json(item) for key, item in value.items()}
     if "validValues" in fields and "arguments" not in fields and fields.keys() & {"rule", "metric"}:
         fields["arguments"] = {"validValues": fields.pop("validValues")}
     return fields

@@ -13,6 +13,7 @@ from dagster_lakechecks.rules.formats.odcs.contract import Fields
 from dagster_lakechecks.rules.formats.odcs.elements import Element
 from dagster_lakechecks.rules.formats.odcs.operators import OPERATORS, Demand
 from dagster_lakechecks.rules.formats.odcs.queries import tolerating
+from dagster_lakechecks.rules.formats.odcs.type_options import NUMERAL
 from dagster_lakechecks.rules.kinds._kind import RowKind, kind_of
 from dagster_lakechecks.rules.kinds.completeness import not_null, null_rate
 from dagster_lakechecks.rules.kinds.consistency import expression, query
@@ -139,8 +140,15 @@ def _is(value: str, constant: Any) -> str:
         return f"{value} IS NULL"
     if not isinstance(constant, str | int | float):
         raise InvalidRule(f"{constant!r} is no single value.")
-    if isinstance(constant, str) and _TIME.fullmatch(constant):
-        return f"TRY_CAST({text} AS TIMESTAMPTZ) = CAST({literal(constant)} AS TIMESTAMPTZ)"
-    if isinstance(constant, str | bool):
-        return f"{text} = CAST({literal(constant)} AS VARCHAR)"
-    return f"TRY_CAST({text} AS DOUBLE) = CAST({literal(str(constant))} AS DOUBLE)"
+
+    def same_as(type_: str) -> str:
+        return f"TRY_CAST({text} AS {type_}) = TRY_CAST({literal(str(constant))} AS {type_})"
+
+    if not isinstance(constant, str | bool):
+        return same_as("DOUBLE")
+    same_text = f"{text} = CAST({literal(constant)} AS VARCHAR)"
+    if _TIME.fullmatch(str(constant)):  # 0000-00-00 is no time, and yet a usual mark
+        return f"{same_text} OR {same_as('TIMESTAMPTZ')}"
+    if NUMERAL.fullmatch(str(constant)):  # a float is spelled -1.0 or nan
+        return f"{same_text} OR (typeof({value}) != 'VARCHAR' AND {same_as('DOUBLE')})"
+    return same_text

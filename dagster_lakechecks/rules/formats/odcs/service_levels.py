@@ -1,5 +1,6 @@
 """`slaProperties`. Of them, only latency can be told from a table's rows."""
 
+import re
 from collections.abc import Sequence
 
 from dagster_lakechecks.model.errors import InvalidRule
@@ -37,4 +38,6 @@ def _age(fields: Fields) -> str:
         raise InvalidRule("The standard does not say what valueExt means for latency.")
     if (unit := fields.get("unit") or "").lower() == "m":
         raise InvalidRule("The unit m may be minutes or months. Spell it out.")
+    if not (unit or re.fullmatch(r"\d.*[a-z]", str(fields.get("value")), re.IGNORECASE)):
+        raise InvalidRule("Give a number as its value, and a unit such as h or d.")
     return f"{fields.get('value')} {unit}".strip()

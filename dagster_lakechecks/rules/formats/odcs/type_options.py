@@ -1,6 +1,7 @@
 """What a contract says of a property's values: logicalTypeOptions, and enum."""
 
 import math
+import re
 from collections.abc import Iterator
 from datetime import date, datetime, time
 from decimal import Decimal
@@ -20,6 +21,7 @@ from dagster_lakechecks.sql.quoting import literal
 
 TIMES = ("date", "timestamp", "time")
 NUMBERS = ("integer", "number")
+NUMERAL = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d{1,3})?|nan|inf(inity)?)", re.IGNORECASE)
 
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _NOT_CHECKED = {
@@ -71,16 +73,18 @@ def _one_end(inclusive: Any, exclusive: Any) -> tuple[Any, Any]:
 
 
 def _constant(bound: Any, logical_type: str | None) -> Any:
-    """Left as text, it would be compared with a column of text letter by letter."""
+    """Left as text, it would be compared letter by letter, or rounded to a column's integers."""
+    if isinstance(bound, str) and logical_type not in TIMES and NUMERAL.fullmatch(bound):
+        return Decimal(bound)
     if not isinstance(bound, str) or logical_type not in (*TIMES, *NUMBERS):
         return bound
     try:
         if logical_type in NUMBERS:
-            return Decimal(bound)
+            raise ValueError(bound)
         if logical_type == "time":
             return time.fromisoformat(bound)
         return (date if len(bound) <= len("yyyy-mm-dd") else datetime).fromisoformat(bound)
-    except (ValueError, ArithmeticError):
+    except ValueError:
         form = " in ISO 8601" if logical_type in TIMES else ""
         raise InvalidRule(f"{bound!r} is no {logical_type}{form}.") from None
 

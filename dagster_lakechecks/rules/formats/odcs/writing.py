@@ -12,7 +12,7 @@ from dagster_lakechecks.catalog.tables import Column
 from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.rule import Rule
-from dagster_lakechecks.rules.formats.odcs import extension, queries, spellings
+from dagster_lakechecks.rules.formats.odcs import extension, patterns, queries, spellings
 from dagster_lakechecks.rules.formats.odcs.contract import Fields
 from dagster_lakechecks.rules.formats.odcs.elements import Element
 from dagster_lakechecks.rules.formats.odcs.quality import DIMENSIONS
@@ -103,6 +103,8 @@ class ContractWriter:
             custom = {"type": "custom", "engine": extension.OURS}
             return None, {**custom, "implementation": extension.whole(rule)}
         wanted = {key: value for key, value in rule.spec.items() if key != "listing"}
+        if "pattern" in wanted:  # near enough for other tools, and we get the whole rule
+            wanted["pattern"] = patterns.in_re2(wanted["pattern"])
         for column, clause in spellings.of_the_library(rule, self.types):
             found = self._read_back(Spelling(column, {"quality": [clause]}))
             if found and (found.kind, found.spec) == (rule.kind, wanted):

@@ -2,8 +2,10 @@ import operator
 import sys
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from fractions import Fraction
 
+import duckdb
 import pytest
 
 from dagster_lakechecks import ConfigError, InvalidRule, rules
@@ -47,6 +49,8 @@ def tolerant(limit):
             "logicalType: date, logicalTypeOptions: {maximum: 2026-01-31}",
             [rules.accepted_range("c", max=date(2026, 1, 31))],
         ),
+        ("logicalTypeOptions: {maximum: '9.5'}", [rules.accepted_range("c", max=Decimal("9.5"))]),
+        (r'enum: [{value: "\ud83d\ude00"}]', [rules.accepted_values("c", ["\N{GRINNING FACE}"])]),
         ("relationships: [{to: other.id}]", [rules.relationships("c", "other", "id")]),
         ("quality: [{rule: nullCheck}]", [rules.not_null("c")]),
         ("quality: [{rule: validValues, validValues: [1]}]", [rules.accepted_values("c", [1])]),
@@ -83,6 +87,7 @@ def test_a_clause_becomes_our_own_kind(tmp_path, fields, expected):
         ("primaryKeyPosition: 1", "needs primaryKey"),
         ("logicalTypeOptions: {format: email}", "t.c format: Formats are not checked"),
         ("logicalTypeOptions: {minimun: 1}", "Did you mean 'minimum'"),
+        ("logicalTypeOptions: {1: 2}", "no such option"),
         ("logicalTypeOptions: {pattern: '(?=a)'}", "no regular expression"),
         ("logicalTypeOptions: {exclusiveMaximum: true}", "needs its minimum or maximum"),
         ("logicalType: date, logicalTypeOptions: {minimum: '1.2.2026'}", "ISO 8601"),
@@ -109,6 +114,23 @@ def test_a_clause_that_is_not_enforced_is_named(tmp_path, fields, said):
     assert imported["t"] == []
 
 
+@pytest.mark.parametrize(
+    ("pattern", "good", "bad"),
+    [
+        ("^.+$", "a b", "a\r"),
+        (r"\S\S", "ab", "a\xa0b"),
+        (r"^[^\s-]\s[.]\.$", "a\u2009..", "\v .."),
+        (r"^[\u0041-\u005A]\\s$", r"B\s", r"b\s"),
+        ("^(?s).$", "\n", "ab"),
+    ],
+)
+def test_a_pattern_means_what_it_does_in_ecma_262(tmp_path, pattern, good, bad):
+    (rule,) = of_column(tmp_path, f"logicalTypeOptions: {{pattern: '{pattern}'}}")["t"]
+    sql = "SELECT regexp_full_match($1, $3), regexp_full_match($2, $3)"
+    assert duckdb.execute(sql, [good, bad, rule.spec["pattern"]]).fetchone() == (True, False)
+    assert rule.label.endswith(pattern)
+
+
 @pytest.mark.parametrize("extra", ["severity: dire", "query: SELECT 1, type: library", "filter: x"])
 def test_a_part_of_a_clause_that_is_passed_over_is_named(tmp_path, extra):
     imported = of_column(tmp_path, f"quality: [{{metric: nullValues, mustBe: 0, {extra}}}]")
@@ -123,6 +145,7 @@ slaDefaultElement: Lines.At
 slaProperties:
   - {property: LY, value: 4, unit: d}
   - {property: latency, value: 1, unit: m}
+  - {property: latency, value: 1.5}
   - {property: endOfLife, value: 2042-05-12T09:30:10-08:00}
 quality: []
 schema:
@@ -141,7 +164,7 @@ schema:
     properties: [{name: Id, id: i, physicalName: key}]
     quality: [{name: some, metric: rowCount, mustBeGreaterThan: 0}]
 """
-    with pytest.warns(UserWarning, match="(?s)quality: The standard.*minutes or months.*endOfLife"):
+    with pytest.warns(UserWarning, match="(?s)quality: The standard.*or months.*a unit.*endOfLife"):
         imported = rules.from_odcs(write_contract(tmp_path, body), schema="raw")
     assert imported["raw.lines"] == [
         *map(rules.not_null, ["order_id", "n"]),
@@ -162,6 +185,7 @@ schema:
         ("apiVersion: v1.0.0\nkind: DataProduct", "Give a DataContract"),
         (HEAD + "schema: [", "line 6, is not valid YAML"),
         (HEAD + "schema: [t]", r"schema\[0\]: Input should be a mapping. It is 't'"),
+        (HEAD + r'schema: [{name: "t\ud800"}]', r"half a character in 't\\ud800'"),
         (HEAD + "schema: [{properties: []}]", "has no name"),
         (HEAD + "schema: [{name: t, properties: [{name: c, required: maybe}]}]", "t.c required:"),
         (HEAD + "schema: [{name: t, quality: [{arguments: {validValues: [NO]}}]}]", "in quotes"),
@@ -205,6 +229,7 @@ schema:
         logicalTypeOptions: {multipleOf: 0.1}
         quality:
           - {name: gone, metric: missingValues, mustBe: 0, arguments: {missingValues: [N/A, 0.3]}}
+          - {name: text, metric: missingValues, mustBe: 0, arguments: {missingValues: [NaN]}}
           - {name: nan, type: sql, query: 'SELECT max({property}) FROM {object};', mustNotBe: 0}
           - {name: no_row, type: sql, query: 'SELECT 1 FROM ${table} WHERE false', mustNotBe: 0}
           - name: quoted
@@ -221,7 +246,10 @@ schema:
             quality: [{name: zips, metric: nullValues, mustBe: 2}]
       - name: at
         quality:
-          - {name: zero, metric: missingValues, mustBe: 0, arguments: {missingValues: [1970-01-01]}}
+          - name: zero
+            metric: missingValues
+            mustBe: 0
+            arguments: {missingValues: [1970-01-01, '0000-00-00']}
 """
     (checks,) = read(write_contract(tmp_path, body)).values()
     rows = table(
@@ -235,10 +263,10 @@ schema:
     assert {r.name.removeprefix(f"{name}__"): r.n_fail for r in report} == {
         **{"s__matches": 2, "either": 1, "no_pair": 1, "both": 2, "x__multipleOf": 2, "gone": 1},
         **{"nan": 1, "no_row": 1, "quoted": 0, "l__uniqueItems": 1, "l__length": 1},
-        **{"a.zip__not_null": 1, "zips": 0, "zero": 1, "at__freshness": 1},
+        **{"a.zip__not_null": 1, "zips": 0, "zero": 1, "at__freshness": 1, "text": 1},
     }
-    lake.rename_column(name, "l", "list")
-    assert f"{name}__l__uniqueItems" in lake.run_checks()
+    lake.rename_column(name, "x", "y")
+    assert lake.run_checks()[f"{name}__x__multipleOf"].n_fail == 2
 
 
 _OPERATORS = {
@@ -271,7 +299,8 @@ def test_each_metric_operator_and_unit_gives_the_verdict_of_plain_python(lake, t
     ]
     quality, expected = [], {}
     for fields, count in metrics:
-        in_rows_only = fields.get("metric", "rowCount") == "rowCount"
+        # missingValues and invalidValues come by their percents in the same way.
+        in_rows_only = fields.get("metric") in (None, "rowCount", "missingValues")
         for unit in ["rows"] if in_rows_only else ["rows", "percent"]:
             value = count if unit == "rows" else float(Fraction(100 * count, len(values)))
             for name, holds in _OPERATORS.items():
