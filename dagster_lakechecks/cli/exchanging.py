@@ -41,7 +41,8 @@ def import_rules(gate: Gate, /, lake: Lake, as_json: bool, file: Path, **given: 
 
     schema = gate.database.config.schema
     imported = readers.read(file, schema)
-    step = Import(imported.tool, imported.in_schema(schema))
+    unread = [each.clause for each in imported.unenforced]
+    step = Import(imported.tool, imported.in_schema(schema), unread)
     with output.progress("Importing the rules"):
         commit = gate.run([step], "import the rules", CommitOptions(**given))
     if as_json:
@@ -66,6 +67,7 @@ def _say_import(step: Import, imported: Imported, commit: Commit) -> None:
     if rows:
         header = ("change", "check", "status", "severity", "failing", "taken from", "label")
         say_table(header, rows, status=2)
+    _say_list("Before, these rules were", [(c.was, c.name) for c in step.changes if c.was])
     errors = [(r.note, r.name) for r in commit.report if r.status == "errored"]
     _say_list("These checks raised an error", errors)
     _say_list("These rules are not stored", [(u.reason, u.name) for u in step.unstored.values()])

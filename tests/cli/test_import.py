@@ -40,7 +40,7 @@ def changes(shown):
 
 @pytest.mark.e2e
 def test_an_import_shows_its_changes_and_replaces_the_one_before(lake, command, tmp_path):
-    lake.add_checks("orders", rules.row_count(1))
+    lake.add_checks("orders", [rules.row_count(1), rules.not_null("id", action="quarantine")])
     outside(lake, "CREATE VIEW recent AS FROM orders WHERE id > 1")
     view = "- {name: recent, properties: [{name: id, unique: true}]}"
     file = orders(tmp_path, "{name: id, unique: true, required: true, formt: x}", rest=view)
@@ -50,7 +50,9 @@ def test_an_import_shows_its_changes_and_replaces_the_one_before(lake, command, 
     assert (code, latest_snapshot(lake)) == (1, before)
     assert "add orders__id__unique failed error 1" in " ".join(text.split())
     assert "orders.id formt: The standard has no such key" in text
-    assert "Without --dry-run: 3 rules added" in text
+    assert "Without --dry-run: 2 rules added, 1 changed" in text
+    assert "change orders__id__not_null passed error 0 the lake" in " ".join(text.split())
+    assert "orders__id__not_null: id is never NULL, action='quarantine'" in text
     assert command("import", file, "--author", "Ann", "--metadata", "ticket=7")[0] == 1
     assert (latest_snapshot(lake), lake.history()[0].author) == (before + 1, "Ann")
 

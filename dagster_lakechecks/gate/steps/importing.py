@@ -1,6 +1,6 @@
 """The step that stores a file's rules. Unlike `add_checks`, it goes on past what does not fit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -14,6 +14,7 @@ from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.rulebook import editing
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration
+from dagster_lakechecks.rules.formats.dbt.thresholds import WARNING
 from dagster_lakechecks.rules.formats.imported import origin
 
 
@@ -24,7 +25,9 @@ class RuleChange:
     change: Literal["add", "change", "keep", "drop"]
     label: str | None
     taken_from: str | None = None
-    """The origin that held the name before, if it was another."""
+    """The origin that held the name before, if it was another, or `the lake` if it had none."""
+    was: str | None = None
+    """What a changed rule said before."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Import:
 
     tool: str
     tables: Mapping[TableName, Sequence[Rule]]
+    unread: Collection[str] = ()
+    """Clauses that gave no rule. dbt may have stored one of that name, from SQL the file lacks."""
     changes: list[RuleChange] = field(default_factory=list)
     unstored: dict[str, Unstored] = field(default_factory=dict)
 
@@ -51,7 +56,9 @@ class Import:
         self.unstored, book = {}, so_far.book
         declarations = self._declarable(book)
         entries = dict(editing.declare(book, declarations, editing.columns_in(session)).entries)
-        entries |= {key: book.entries[key] for key in self.unstored if key in book.entries}
+        unread = set(map(fold, self.unread))
+        spared = {k for k in book.entries.keys() - entries if k.removesuffix(WARNING) in unread}
+        entries |= {k: book.entries[k] for k in (*self.unstored, *spared) if k in book.entries}
         effects = rule_changes.store(session, so_far, replace(book, entries=entries))
         after = book
         for stored in (effect for effect in effects if isinstance(effect, NewBook)):
@@ -59,7 +66,7 @@ class Import:
             for entry, why in stored.unbound:
                 self._leave(entry.name, entry.kind.table, why, bool(entry.reading.missing))
         names = {fold(rule.name_on(each.table)) for each in declarations for rule in each.rules}
-        asked = frozenset(names - self.unstored.keys())
+        asked = frozenset((names | spared) - self.unstored.keys())
         self.changes = [
             _change(book.entries.get(key), entries.get(key))
             for key in sorted(asked | (book.entries.keys() - entries.keys()))
@@ -99,5 +106,14 @@ def _change(old: Entry | None, new: Entry | None) -> RuleChange:
         return RuleChange(entry.name, entry.owner, "add" if new else "drop", entry.label)
     before, after = ((e.kind.name, e.kind.spec, e.label, e.record.policy) for e in (old, new))
     is_same = before == after and old.owner == new.owner
-    taken_from = old.record.origin if old.record.origin != new.record.origin else None
-    return RuleChange(new.name, new.owner, "keep" if is_same else "change", new.label, taken_from)
+    held_by = (old.record.origin or "the lake") if old.record.origin != new.record.origin else None
+    if is_same:
+        return RuleChange(new.name, new.owner, "keep", new.label, held_by)
+    return RuleChange(new.name, new.owner, "change", new.label, held_by, _in_contrast(old, new))
+
+
+def _in_contrast(old: Entry, new: Entry) -> str:
+    """Its label, and what else was different, since a label need not tell a weaker rule."""
+    before, after = ({**e.kind.spec, **vars(e.record.policy)} for e in (old, new))
+    differing = (f"{key}={value!r}" for key, value in before.items() if value != after.get(key))
+    return ", ".join([old.label or old.sql or old.name, *differing])

@@ -14,9 +14,11 @@ from dagster_lakechecks.model.options import CommitOptions, as_rules
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.orchestration.io import renames
 from dagster_lakechecks.orchestration.resource import LakeResource, opened
+from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.rulebook.records import RULES_TABLE
 from dagster_lakechecks.rulebook.renaming import TableDeclaration
+from dagster_lakechecks.rules.formats.imported import origin as origin_of
 from dagster_lakechecks.rules.kinds._kind import KINDS
 
 
@@ -78,7 +80,9 @@ def build_storing_job(
         options = CommitOptions(message="Store the rules of defs.yaml", is_housekeeping=True)
         with opened(getattr(context.resources, resource_key)) as gate:
             renames.bring_about(gate, wanted, options)
-            store = rule_changes.declare(wanted, "No rule was stored")
+            book = gate.book()
+            ours = [_without_dbts(declaration, book) for declaration in wanted]
+            store = rule_changes.declare(ours, "No rule was stored")
             commit = gate.run([store], "store the rules", options)
         context.log.info(str(commit.report) if commit.changed else "The lake has these rules.")
 
@@ -87,6 +91,13 @@ def build_storing_job(
         step()
 
     return job
+
+
+def _without_dbts(declaration: Declaration, book: Rulebook) -> Declaration:
+    """A test that dbt has stored stays dbt's. As ours it would go when a manifest lacks its SQL."""
+    held = origin_of("dbt", declaration.table)
+    theirs = [entry.record.rule for entry in book if entry.record.origin == held]
+    return replace(declaration, rules=tuple(r for r in declaration.rules if r not in theirs))
 
 
 def _is_storable(rule: Rule) -> bool:

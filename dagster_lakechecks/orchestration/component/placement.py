@@ -15,7 +15,14 @@ from dagster_lakechecks.orchestration.checks.naming import dagster_names
 from dagster_lakechecks.orchestration.component.attributes import Listed, warn_at
 from dagster_lakechecks.orchestration.component.inventory import Inventory
 from dagster_lakechecks.orchestration.component.yaml_source import pointing_at
-from dagster_lakechecks.orchestration.tables import TABLE_KEY, lake_table, plain, table_name
+from dagster_lakechecks.orchestration.tables import (
+    DBT_ID_KEY,
+    TABLE_KEY,
+    AssetTable,
+    lake_table,
+    plain,
+    table_name,
+)
 
 
 @dataclass
@@ -74,6 +81,11 @@ class Placement:
             if table:
                 columns = [dg.TableColumn(*column) for column in table.columns]  # type: ignore[arg-type]
                 metadata["dagster/column_schema"] = dg.TableSchema(columns)
+            for other in (o for o, spec in self.found.items() if spec.key == self._key(name)):
+                raise ConfigError(
+                    f"The asset {self._key(name).to_user_string()} writes the table {other}, so "
+                    f"{name} can't have its key. List {name} under tables, with another key."
+                )
             spec = dg.AssetSpec(
                 self._key(name),
                 description=(listed and listed.description) or (table.comment if table else None),
@@ -109,19 +121,19 @@ class Placement:
     def _table_of(
         self, asset: Asset, spec: dg.AssetSpec, by_key: TableName | None
     ) -> TableName | None:
-        name = table_name(spec.key.path, spec.metadata, self.schema)
+        name = AssetTable.of_spec(spec, self.schema).name
         if not isinstance(asset, dg.AssetsDefinition) or not asset.is_materializable:
             return by_key or (name if TABLE_KEY in spec.metadata and name in self._wanted else None)
+        if DBT_ID_KEY in spec.metadata:
+            # dbt's own process writes it and sees only stored rules, so it is never `gated`.
+            uses_lake = self.resource_key in asset.required_resource_keys
+            is_known = name in self._wanted or (uses_lake and name in self.inventory.tables)
+            return name if is_known else by_key
         manager, label = (
             dagster_internals.writes_through(asset, spec.key),
             spec.key.to_user_string(),
         )
         if manager == self.io_manager_key:
-            if by_key not in (None, name):
-                raise ConfigError(
-                    f"The asset {label} writes the table {name}, so {by_key} can't have its key. "
-                    f"List {by_key} under tables, with another key."
-                )
             self.gated.add(name)
             return name
         if manager is None and self.resource_key in asset.required_resource_keys:

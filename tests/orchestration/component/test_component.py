@@ -382,7 +382,7 @@ def test_rules_from_files_are_as_if_they_were_listed(folder, monkeypatch):
     assert folder.run(definitions, ["returned"]).failed == {"returned__id__accepted_range"}
     assert folder.run_job(definitions, "lake_store_rules").success
     with folder.lake() as lake:
-        assert [(c.name, c.origin) for c in lake.list_checks()] == [(of_dbt, "component:lake")]
+        assert [(c.name, c.origin) for c in lake.list_checks()] == [(of_dbt, "dbt:built")]
 
     (folder.root / "c.yaml").write_text("- {rule: unique, columns: id}")
     with pytest.raises(ComponentTreeException) as raised:
