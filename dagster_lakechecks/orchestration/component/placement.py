@@ -74,7 +74,9 @@ class Placement:
         specs = []
         for name in (name for name in self._wanted if name not in self.found):
             listed, table = self.listed.get(name), self.inventory.tables.get(name)
-            if listed and table is None and "renamed_from" not in listed.options:
+            own = (check for check in self.inventory.checks if check.owner == name and check.sql)
+            is_view = any(name not in check.reads for check in own)  # they read what is beneath it
+            if listed and table is None and not is_view and "renamed_from" not in listed.options:
                 hint = did_you_mean(str(name), map(str, [*self.inventory.tables, *self.found]))
                 warn_at(listed.place, f"The lake has no table {name}, and no asset loads it.{hint}")
             metadata: dict[str, object] = {}

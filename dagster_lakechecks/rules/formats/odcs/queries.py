@@ -38,8 +38,9 @@ def of_sql(fields: Fields, element: Element) -> Rule:
             rule = unnamed(query, element, "sql", sql[len(_BEFORE) : -len(_AFTER)], label=label)
             return tolerating(rule, tolerance)
     select = syntax.render(syntax.parse(sql))
-    # DuckDB holds NaN greater than every number.
-    holds = f"{demand.sql('value')} AND NOT isnan(CAST(value AS DOUBLE))"
+    # DuckDB holds NaN greater than every number, and compares the text '0.4' with 0 as an integer.
+    number = "CAST(value AS DOUBLE)"
+    holds = f"{demand.sql('value')} AND {demand.sql(number)} AND NOT isnan({number})"
     wrong = f"SELECT * FROM (SELECT ({select}) AS value) AS measured WHERE ({holds}) IS NOT TRUE"
     return unnamed(query, element, "sql", wrong, label=label)
 

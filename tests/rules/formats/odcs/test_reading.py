@@ -232,6 +232,7 @@ schema:
           - {name: text, metric: missingValues, mustBe: 0, arguments: {missingValues: [NaN]}}
           - {name: nan, type: sql, query: 'SELECT max({property}) FROM {object};', mustNotBe: 0}
           - {name: no_row, type: sql, query: 'SELECT 1 FROM ${table} WHERE false', mustNotBe: 0}
+          - {name: as_text, type: sql, query: "SELECT '0.4'", mustBe: 0}
           - name: quoted
             type: sql
             query: |
@@ -262,7 +263,7 @@ schema:
     report = lake.write(name := 'it\'s "t"', rows, checks=checks, action="flag").report
     assert {r.name.removeprefix(f"{name}__"): r.n_fail for r in report} == {
         **{"s__matches": 2, "either": 1, "no_pair": 1, "both": 2, "x__multipleOf": 2, "gone": 1},
-        **{"nan": 1, "no_row": 1, "quoted": 0, "l__uniqueItems": 1, "l__length": 1},
+        **{"nan": 1, "no_row": 1, "as_text": 1, "quoted": 0, "l__uniqueItems": 1, "l__length": 1},
         **{"a.zip__not_null": 1, "zips": 0, "zero": 1, "at__freshness": 1, "text": 1},
     }
     lake.rename_column(name, "x", "y")
