@@ -60,6 +60,17 @@ def test_the_most_downstream_table_owns_a_singular_test():
     assert manifest.tables == {"b": TableName("main", "b"), "a": TableName("marts", "wide")}
 
 
+def test_a_test_is_about_the_model_that_dbt_reads():
+    """A package's test reads the project's model of the same name, and is attached to its own."""
+    test = {**generic("unique", model="{{ get_where_subquery(ref('b')) }}"), "attached_node": "a"}
+    assert [(each.name, each.owner) for each in Manifest(document(test)).tests] == [("t", "b")]
+
+
+def test_a_description_never_costs_a_test_its_rule():
+    (rule,) = rules_of({**generic("unique"), "description": "Files in\n{DATA_PATH}"})
+    assert rule.label == "Files in <DATA_PATH>"
+
+
 def test_dbt_is_asked_for_sql_only_when_it_is_needed():
     for test, wanted in ((generic("unique"), []), (generic("custom"), ["t"])):
         manifest, asked = Manifest(document(test)), []
@@ -75,6 +86,8 @@ def test_dbt_is_asked_for_sql_only_when_it_is_needed():
         (generic("unique"), ["get_where_subquery"]),
         (generic("unique", ignore_case=True), []),
         (generic("unique", on="e"), []),
+        (generic("unique", column_name="dbt_subquery.n"), []),
+        ({**generic("unique"), "config": {"where": 'n in (from "Shop".main.b)'}}, []),
         (generic("accepted_values", values=["{{ var('x') }}"]), []),
         (generic("accepted_values", values="var('x')"), []),
         (generic("relationships", to="ref('e')", field="n"), []),
@@ -93,6 +106,9 @@ def test_what_we_might_misread_uses_dbts_sql(test, macros):
         (generic("unique", on="far"), "in the database other"),
         (singular("b", sql="from other.main.b"), "reads the database other"),
         (singular("b", sql="with c as (select 1) from c where false"), "reads no table"),
+        (singular("b", sql="from information_schema.columns"), "reads no table of its ref"),
+        (singular("b", sql="from shop.prod.b"), "deferred"),
+        (singular("b", sql="from (select * from shop.main.b where false limit 0)"), "--empty"),
         (singular("b", sql="drop table b"), "not a SELECT"),
         (singular("b", sql_header="set x = 1"), "sql_header"),
         (singular(), "none can own it"),

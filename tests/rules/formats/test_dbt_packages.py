@@ -29,7 +29,6 @@ accepted_range | column_name: x, max_value: 2.5, inclusive: false | accepted_ran
 accepted_range | column_name: n, max_value: g | expression 2
 expression_is_true | expression: n = g | expression 2
 expression_is_true | column_name: x, expression: '> 0' | expression 2
-expression_is_true | expression: dbt_subquery.n = g, where: g = 1 | query 1
 not_empty_string | column_name: s | expression 1
 not_empty_string | column_name: s, trim_whitespace: false | expression 0
 not_accepted_values | column_name: s, values: [B] | expression 1

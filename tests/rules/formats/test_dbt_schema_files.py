@@ -51,6 +51,10 @@ def on_id(*tests, more=""):
     return f"models: [{{name: m, {more} columns: [{{name: id, tests: [{', '.join(tests)}]}}]}}]"
 
 
+def with_freshness(text, key="freshness"):
+    return f"sources: [{{name: s, tables: [{{name: t, loaded_at_field: x, {key}: {{{text}}}}}]}}]"
+
+
 def left_out(imported):
     return dict(imported.unenforced)
 
@@ -99,6 +103,18 @@ def test_the_constraints_of_an_enforced_contract_become_rules(reading):
     assert left_out(imported).keys() == {"odd", "not_null_constraint_loose_id"}
 
 
+def test_a_versions_column_replaces_constraints_and_adds_tests(reading):
+    imported = reading("""
+        models:
+          - name: m
+            config: {contract: {enforced: true}}
+            columns: [{name: id, constraints: [{type: not_null}], tests: [unique]}]
+            versions: [{v: 1}, {v: 2, columns: [{name: id}]}]
+    """)
+    kinds = {table: [rule.kind for rule in made] for table, made in imported.items()}
+    assert kinds == {"m_v1": ["not_null", "unique"], "m_v2": ["unique"]}
+
+
 def test_sources_bring_their_tests_and_their_freshness(reading):
     imported = reading(SOURCES)
     fresh = rules.freshness("seen", "2 days", where="live", name="raw__source_freshness_raw_a")
@@ -128,6 +144,15 @@ def test_sources_bring_their_tests_and_their_freshness(reading):
         (on_id("unique").replace("tests", "test"), "Did you mean 'tests'"),
         (on_id("unique").replace("columns", "colums"), "Did you mean 'columns'"),
         ("models: [{name: m, config: {tests: [unique]}}]", "under `config`"),
+        (with_freshness("warn_after: {count: 1, period: day}", "freshnes"), "mean 'freshness'"),
+        (with_freshness("error_afer: {count: 1, period: day}"), "error_afer: A freshness has only"),
+        (with_freshness("error_after: {cont: 1, period: day}"), "needs a count"),
+        (with_freshness("error_after: {count: 1}"), "a period of minute"),
+        (
+            "models: [{name: m, config: {contract: {enforced: true}}, constraints:"
+            " [{type: foreign_key, columns: [a], expression: '{{ target.schema }}.p (id)'}]}]",
+            "Only dbt can work out its expression",
+        ),
         ("unit_tests: [{name: u}]", "made-up rows"),
     ],
 )

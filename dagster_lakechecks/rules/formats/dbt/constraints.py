@@ -110,6 +110,7 @@ def _arguments(
         raise InvalidRule(f"No rule stands for a {constraint.get('type')} constraint with {given}.")
     target, fields = constraint.get("to") or expression, constraint.get("to_columns")
     if (parent := graph.meant_by(target)) is None:  # dbt writes a ref() out when it compiles
+        require_plain(constraint, "to", "expression")
         parts, listed = fragments.key_target(str(target))
         database, schema, name = ("", "", *parts)[-3:]
         if database and graph.database and fold(database) != fold(graph.database):
@@ -131,11 +132,13 @@ def _freshness(id_: str, source: DbtNode) -> Iterator[dict[str, Any]]:
     name = f"source_freshness_{source['source_name']}_{source['name']}"
     for severity in ("error", "warn"):
         after = freshness.get(f"{severity}_after") or {}
-        if after.get("count") is not None:
-            span = {"datepart": after.get("period"), "interval": after["count"]}
+        if any(value is not None for value in after.values()):
+            span = {"datepart": after.get("period"), "interval": after.get("count")}
             test = _test(id_, name, "freshness", field=field, **span)
             test["config"] = {"severity": severity, "where": freshness.get("filter")}
             if not field or source.get("loaded_at_query"):
                 test[LEFT_OUT] = "Only a freshness that goes by a loaded_at_field becomes a rule."
+            elif span["interval"] is None or span["datepart"] not in ("minute", "hour", "day"):
+                test[LEFT_OUT] = "It needs a count, and a period of minute, hour or day."
             yield test
             name += WARNING

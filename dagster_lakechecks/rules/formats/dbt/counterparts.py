@@ -43,7 +43,6 @@ TRANSLATIONS: dict[str, Translation] = {}
 """By the name that a schema file gives the test."""
 
 COUNT = "count(*)"
-_ALIAS = "dbt_subquery"
 
 
 def translates(
@@ -68,7 +67,9 @@ class Tested:
 
     def __str__(self) -> str:
         name = ".".join(map(identifier, filter(None, self.table.to_json())))
-        return f"(SELECT * FROM {name} WHERE {self.where}\n) AS {_ALIAS}" if self.where else name
+        return (
+            f"(SELECT * FROM {name} WHERE {self.where}\n) AS dbt_subquery" if self.where else name
+        )
 
     def only(self, condition: object) -> Self:
         if not condition:
@@ -103,8 +104,7 @@ class Tested:
         def make(**options: Any) -> Rule:
             return consistency.expression(sql=condition, where=self.where, **options)
 
-        # Under a `where`, dbt gives the rows this alias, and only our SELECTs do the same.
-        if fragments.is_about_one_row(condition) and _ALIAS not in condition.lower():
+        if fragments.is_about_one_row(condition):
             yield OwnKind(make, counts_alike)
 
     def holds(self, condition: str) -> Counterparts:

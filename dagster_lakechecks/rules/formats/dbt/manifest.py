@@ -1,6 +1,7 @@
 """The tests of a dbt manifest, and the rules that give their verdicts."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from itertools import count
 from typing import Any
 
 from dagster_lakechecks.model.errors import InvalidRule
-from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.names import TableName, fold, name_in_schema
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.rules.formats.dbt import built_in, constraints, expectations, utils  # noqa: F401 (they fill TRANSLATIONS)
@@ -24,12 +25,15 @@ from dagster_lakechecks.rules.formats.dbt.graph import DbtGraph, DbtNode, is_ena
 from dagster_lakechecks.rules.formats.dbt.jinja import ADVICE, has_jinja, own_macros, require_plain
 from dagster_lakechecks.rules.formats.dbt.thresholds import CONFIGS, WARNING, Thresholds
 from dagster_lakechecks.sql import fragments
+from dagster_lakechecks.sql.quoting import PLACEHOLDER_PATTERN
 
 _USED_BY_ALL = ("get_where_subquery", "ref", "source")
 _USED_BY_EXPECTATIONS = (
     *("expression_is_true", "truth_expression", "regexp_instr", "ignore_row_if_expression"),
     "length",
 )
+_EMPTIED = " where false limit 0)"
+"""It ends what each ref() and source() compiles to under `--empty`."""
 
 
 @dataclass(frozen=True)
@@ -73,9 +77,7 @@ class Manifest:
         require_plain(config, *CONFIGS, "where", "enabled")
         known = TRANSLATIONS.get(kind)
         thresholds = Thresholds.of(config, known.fail_calc if known else COUNT)
-        description = node.get("description") or ""
-        label = "" if has_jinja(description) else " ".join(str(description).split())
-        options: dict[str, Any] = {"name": test.name, "label": label or None}
+        options: dict[str, Any] = {"name": test.name, "label": _label(node)}
         try:
             return self._translated(node, thresholds, options)
         except InvalidRule as error:
@@ -84,7 +86,7 @@ class Manifest:
             select = compiled(test.id) if compiled else node.get("compiled_code")
             if not select:
                 raise InvalidRule(f"{error} {ADVICE}") from None
-        return thresholds.on_rows(self._in_the_lake(select), **options)
+        return thresholds.on_rows(self._in_the_lake(select, test), **options)
 
     def _tests(self) -> Iterator[DbtTest]:
         graph = self._graph
@@ -109,16 +111,18 @@ class Manifest:
             node = found[id_]
             subject = self._subject(node)
             owner = graph.most_downstream([subject] if subject else parents(node))
-            schema = self.tables[owner].schema if owner else ""
-            stem = node["name"] if fold(schema) in ("", "main") else f"{schema}__{node['name']}"
+            stem = name_in_schema(self.tables[owner].schema if owner else "", node["name"])
             names = (stem if n == 1 else f"{stem}__{n}" for n in count(1))
             name = next(n for n in names if taken.isdisjoint([fold(n), fold(n + WARNING)]))
             taken.update([fold(name)] if OURS in _kind(node) else map(fold, [name, name + WARNING]))
             yield DbtTest(id_, name, owner, graph.reads(parents(node)), node)
 
     def _subject(self, node: DbtNode) -> str | None:
-        """The node that a generic test is declared on. dbt notes it, except for a source."""
-        if node.get("attached_node") or not node.get("test_metadata"):
+        """The node that a generic test is about.
+
+        dbt notes none for a source, and a package's own model even where its ref() finds another.
+        """
+        if node.get("attached_node") in parents(node) or not node.get("test_metadata"):
             return node.get("attached_node")
         model = str(_arguments(node).get("model"))
         call = model.removeprefix("{{ get_where_subquery(").removesuffix(") }}")
@@ -157,11 +161,19 @@ class Manifest:
         given.pop("model", None)
         function = TRANSLATIONS[kind].counterparts
         on = Tested(table).only((node.get("config") or {}).get("where"))
+        if package != OURS:
+            self._require_portable(f"{on.where} {given}")
         try:
             inspect.signature(function).bind(on, **given)
         except TypeError as error:
             raise InvalidRule(f"Its arguments are not those of {name}: {error}.") from None
         return function(on, **given)
+
+    def _require_portable(self, sql: str) -> None:
+        """A rule knows neither dbt's name for the lake, nor its alias for a `where`'s rows."""
+        names = "|".join(map(re.escape, filter(None, [self._graph.database, "dbt_subquery"])))
+        if found := re.search(rf'\b({names})"?\."?[^\W\d]', sql, re.IGNORECASE):
+            raise InvalidRule(f"It names {found[1]}, and so needs dbt's own SQL.")
 
     def _value(self, key: str, value: object, node: DbtNode) -> object:
         """An argument as dbt would render it."""
@@ -175,17 +187,28 @@ class Manifest:
             raise InvalidRule(f"Only dbt can work out its {key}, {value!r}.")
         return value.removesuffix("\n")
 
-    def _in_the_lake(self, compiled: str) -> str:
+    def _in_the_lake(self, compiled: str, test: DbtTest) -> str:
+        if _EMPTIED in compiled:
+            raise InvalidRule(f"It was compiled with --empty, so its SQL reads no rows. {ADVICE}")
         select = fragments.without_database(compiled, self._graph.database)
         named = fragments.tables_named(select)
         if others := {database for database, _, _ in named if database}:
             raise InvalidRule(f"It reads the database {min(others)}, which is not the lake.")
-        if not named:
+        read = {TableName(schema or "main", name) for _, schema, name in named}
+        if read.isdisjoint(self.tables[id_] for id_ in test.reads):
             raise InvalidRule(
-                "Its SQL reads no table. dbt settles the result while it compiles, so a rule "
-                "would never see a change."
+                "Its SQL reads no table of its ref() or source(), so a rule would never see a "
+                "change. It is about the catalog, or was settled or deferred while dbt compiled."
             )
         return select
+
+
+def _label(node: DbtNode) -> str | None:
+    """No description may cost a test its rule, as one with DuckLake's {DATA_PATH} would."""
+    if has_jinja(description := str(node.get("description") or "")):
+        return None
+    storable = re.sub(PLACEHOLDER_PATTERN, lambda found: f"<{found[0][1:-1]}>", description)
+    return " ".join(storable.split()) or None
 
 
 def _kind(node: DbtNode) -> str:

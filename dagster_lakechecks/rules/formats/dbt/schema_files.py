@@ -10,6 +10,7 @@ from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.rules.formats.dbt.graph import call_in
 from dagster_lakechecks.rules.formats.dbt.sections import Section
 from dagster_lakechecks.rules.formats.dbt.thresholds import CONFIGS
+from dagster_lakechecks.rules.formats.imported import Unenforced
 from dagster_lakechecks.sql.quoting import identifier
 
 _OLD_CONFIGS = (
@@ -89,9 +90,13 @@ class SchemaFiles:
             return (table if is_own else source).get(key)
 
         freshness = {**source.setting("freshness"), **table.setting("freshness")}
-        for level in ("warn_after", "error_after"):
-            if level in freshness:
-                freshness[level] = table.child("freshness", freshness).mapping(level)
+        levels = table.child("freshness", freshness)
+        for key in levels.content:
+            if key in ("warn_after", "error_after"):
+                freshness[key] = levels.mapping(key)
+            elif key != "filter":
+                why = "A freshness has only warn_after, error_after and filter."
+                table.left_out.append(Unenforced(f"{levels.place}, {key}", why))
         node = {
             "resource_type": "source",
             "source_name": source.name,
@@ -123,8 +128,8 @@ class SchemaFiles:
         declared: list[tuple[Section, str | None]] = [(section, None)]
         for column in columns:
             is_quoted = quote if column.content.get("quote") is None else column.content["quote"]
-            about = node["columns"].setdefault(column.name, {"quote": is_quoted, "constraints": []})
-            about["constraints"] += column.constraints
+            # A version's column replaces the constraints of the model's, and adds to its tests.
+            node["columns"][column.name] = {"quote": is_quoted, "constraints": column.constraints}
             declared.append((column, identifier(column.name) if is_quoted else column.name))
         for holder, column_name in declared:
             for test in holder.tests:

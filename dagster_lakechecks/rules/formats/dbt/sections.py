@@ -10,6 +10,7 @@ from dagster_lakechecks.rules.formats.imported import Unenforced
 
 SECTIONS = ("models", "seeds", "snapshots", "sources", "unit_tests")
 _HOLD_TESTS = (*SECTIONS, "tables", "versions", "columns", "constraints", "tests", "data_tests")
+_HOLD_CLAUSES = (*_HOLD_TESTS, "freshness")
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,8 @@ class Section:
         """A mistyped `tests`, or one that slipped into `config`, would drop all that it holds."""
         notes = [
             Unenforced(f"{self.place}, {key}", f"dbt knows no such key. Did you mean {meant!r}?")
-            for key in map(str, self.content.keys() - {*_HOLD_TESTS, "version"})
-            for meant in get_close_matches(key.lower(), _HOLD_TESTS, 1, 0.8)
+            for key in map(str, self.content.keys() - {*_HOLD_CLAUSES, "version"})
+            for meant in get_close_matches(key.lower(), _HOLD_CLAUSES, 1, 0.8)
         ]
         notes += [
             Unenforced(f"{self.place}, config, {key}", "dbt does not read it under `config`.")
