@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,13 +14,13 @@ from dagster_lakechecks.dbt import forecast, runtime
 from dagster_lakechecks.gate import decision
 from dagster_lakechecks.gate.caller import Awaited, Caller
 from dagster_lakechecks.gate.effects import Summary
-from dagster_lakechecks.model.errors import ChecksFailed, InvalidRule, QueryFailed
+from dagster_lakechecks.model.errors import ChecksFailed, ConfigError, InvalidRule, QueryFailed
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import CommitOptions
 from dagster_lakechecks.model.result import Commit
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.reporting import verdict_log
-from dagster_lakechecks.rulebook.book import Entry
+from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.rules.formats.dbt.manifest import DbtTest, Manifest
 from dagster_lakechecks.rules.formats.dbt.thresholds import WARNING
@@ -34,23 +35,41 @@ _ADVICE = (
     "other rule `severities` in the plugin's config. Models that change together must be built "
     "together, in one `dbt build`."
 )
+_LEFT_BEHIND = (
+    "{0} is not in this project. If it was a model, drop {0} through dbt, and its tests go with it."
+)
 
 
 class Build:
     def __init__(self, database: str) -> None:
         self.id = runtime.invocation_id()
         self.database = database
-        self.queue = threading.Lock()
-        """dbt's threads wait here for each other, where no `lock_timeout` runs."""
         self.reached: set[str] = set()
         """The nodes that have come to their commit."""
         self.failed: set[str] = set()
         self._told: set[str] = set()
+        self._queue = threading.Lock()
+        self._writer: int | None = None
         self._recording, self._has_recorded = threading.Lock(), False
         runtime.leave_constraints_out(database)
 
     def caller_for(self, id: str | None) -> NodeCaller:
         return NodeCaller(self, id if id and id.partition(".")[0] in _WRITTEN else None)
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """dbt's threads wait here for each other, where no `lock_timeout` runs."""
+        if self._writer == threading.get_ident():  # it would wait for itself
+            raise ConfigError(
+                "A second connection can't write the lake during this model's transaction. If it "
+                "loads a plugin's source, read that source in a model of its own."
+            )
+        with self._queue:
+            self._writer = threading.get_ident()
+            try:
+                yield
+            finally:
+                self._writer = None
 
     @cached_property
     def document(self) -> dict[str, Any]:
@@ -130,29 +149,33 @@ class NodeCaller(Caller):
         )
 
     def declarations(self, so_far: Summary) -> Sequence[Declaration]:
-        """The tests that read this node, also through views, as the project has them now."""
-        build, views = self.build, so_far.redefined.names if so_far.redefined else ()
-        self._is_judged = self.table in (*so_far.loaded, *views)
-        if not (self.id and self._is_judged):
-            return ()
-        build.reached.add(self.id)  # under the lock, or two nodes could each wait for the other
-        shown_in = build.below(self.id, only_views=True)
-        due = [t for t in build.manifest.tests if shown_in.intersection([t.owner, *t.reads])]
+        """The tests of this node as the project has them now. A dropped table's go with it."""
+        book, views = so_far.book, so_far.redefined.names if so_far.redefined else ()
+        changed = {*so_far.loaded, *views}
         owning = {
             entry.owner
-            for entry in so_far.book
-            if entry.concerns(so_far.loaded) or entry.name in so_far.redefined_checks
+            for entry in book
+            if _is_dbts(entry)
+            and (entry.concerns(so_far.loaded) or entry.name in so_far.redefined_checks)
         }
-        owners = {self.id, *(test.owner for test in due)}
-        return [
-            Declaration(table, tuple(self._rules(id, due, so_far)), origin("dbt", table))
-            for id, table in build.tables.items()
-            if id in owners or table in owning
-        ]
+        rules: dict[TableName, Iterable[Rule]] = {
+            table: () for table in changed & owning if not book.namespace.lookup(table)
+        }
+        self._is_judged = self.table in changed
+        if self.id and self._is_judged:
+            # Under the lock, or two nodes could each wait for the other.
+            self.build.reached.add(self.id)
+            due = self._due(self.id, book)
+            owners = {self.id, *(test.owner for test in due)}
+            owning |= {e.owner for test in due for e in _named_as(test, book) if _is_dbts(e)}
+            for id, table in self.build.tables.items():
+                if id in owners or table in owning:
+                    rules[table] = self._rules(id, due, so_far)
+        return [Declaration(t, tuple(each), origin("dbt", t)) for t, each in rules.items()]
 
     def awaited(self, entry: Entry, namespace: Namespace) -> Awaited:
         """The lake's own rules wait for nothing."""
-        if not (self.id and entry.owner and entry.record.origin == origin("dbt", entry.owner)):
+        if not (self.id and _is_dbts(entry)):
             return {}
         return {
             self.build.tables[id]: partial(self._forecast, id, namespace)
@@ -168,8 +191,12 @@ class NodeCaller(Caller):
 
     def rejected(self, error: ChecksFailed) -> ChecksFailed:
         what = f"The build of {self.table}" if self.table else "The statement"
-        message = "\n".join([*decision.causes(what, error.report, error.refusals), _ADVICE])
-        told = ChecksFailed(message, error.report, error.refusals, error.tables)
+        lines = [*decision.causes(what, error.report, error.refusals), _ADVICE]
+        if self.id:
+            stopping = {result.table for result in error.report if result.rejects and result.table}
+            strangers = stopping - {*self.build.manifest.tables.values()}
+            lines += sorted(_LEFT_BEHIND.format(table) for table in strangers)
+        told = ChecksFailed("\n".join(lines), error.report, error.refusals, error.tables)
         if self.id:
             self.build.record(self.id, told)
         return told
@@ -178,12 +205,28 @@ class NodeCaller(Caller):
         if self.id:
             self.build.failed.add(self.id)
 
+    def _due(self, id: str, book: Rulebook) -> list[DbtTest]:
+        """The tests that read a node, also through views."""
+        build, shown_in = self.build, self.build.below(id, only_views=True)
+        tests = build.manifest.tests
+        due = [test for test in tests if shown_in.intersection([test.owner, *test.reads])]
+        for test in (*due, *(test for test in tests if not test.reads)):
+            if test.owner not in build.tables:
+                build.warn_once(f"The gate does not enforce {test.name}: No model owns it.")
+        # Tests of one name are numbered, so a new one can take the name of another model's.
+        for test in due:  # it grows
+            for entry in filter(_is_dbts, _named_as(test, book)):
+                if entry.owner != build.tables.get(str(test.owner)):
+                    others = (t for t in tests if build.tables.get(str(t.owner)) == entry.owner)
+                    due += [other for other in others if other not in due]
+        return due
+
     def _rules(self, owner: str, due: Sequence[DbtTest], so_far: Summary) -> Iterator[Rule]:
         """Of an owner's other tests, those that are stored stay as they are."""
-        build, stored = self.build, so_far.book.entries
+        build = self.build
         for test in (test for test in build.manifest.tests if test.owner == owner):
-            entries = (stored.get(fold(name)) for name in (test.name, test.name + WARNING))
-            kept = [entry.record.rule for entry in entries if entry and entry.record.rule]
+            own = (e for e in _named_as(test, so_far.book) if e.owner == build.tables[owner])
+            kept = [entry.record.rule for entry in own if entry.record.rule]
             try:
                 yield from build.manifest.rules(test, self._compile) if test in due else kept
             except InvalidRule as error:
@@ -208,3 +251,12 @@ class NodeCaller(Caller):
             finally:
                 self.is_compiling = False
         return self._compiled[id]
+
+
+def _is_dbts(entry: Entry) -> bool:
+    return entry.owner is not None and entry.record.origin == origin("dbt", entry.owner)
+
+
+def _named_as(test: DbtTest, book: Rulebook) -> list[Entry]:
+    keys = (fold(test.name), fold(test.name + WARNING))
+    return [book.entries[key] for key in keys if key in book.entries]

@@ -14,15 +14,20 @@ _FINER_MERGES = ("merge_", "incremental_predicates", "predicates")
 def rows_of(node: Mapping[str, Any], exists: bool, compiled: Callable[[], str]) -> str | None:
     """None where only the build can tell: Python, snapshots, and hooks that change the rows."""
     config, table = node["config"], node["relation_name"]
+    if node.get("defer_relation") and runtime.is_deferred(node["unique_id"]):
+        return f"FROM {node['defer_relation']['relation_name']}"
+    if config["materialized"] == "view":  # no hook can change its rows
+        return compiled()
     hooks = [*config.get("pre-hook", ()), *config.get("post-hook", ())]
-    if node.get("language") == "python" or any("this" in hook["sql"] for hook in hooks):
+    has_more_sql = config.get("sql_header") or any("this" in hook["sql"] for hook in hooks)
+    if has_more_sql or node.get("language") == "python":
         return None
     refreshes = config.get("full_refresh")
     is_anew = not exists or (runtime.is_full_refresh() if refreshes is None else refreshes)
     match config["materialized"]:
         case "seed":
             return _seed(node)
-        case "table" | "view":
+        case "table":
             return compiled()
         case "incremental" if is_anew:
             return compiled()

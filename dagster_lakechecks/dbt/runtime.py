@@ -1,6 +1,6 @@
 """What the plugin takes from the running dbt. Every name here may move in a new dbt-core."""
 
-import copy
+from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from dbt_common.events.contextvars import get_node_info
 from dbt_common.exceptions import DbtBaseException
 from dbt_common.invocation import get_invocation_id
 
-from dagster_lakechecks.model.errors import QueryFailed
+from dagster_lakechecks.model.errors import ConfigError, QueryFailed
 from dagster_lakechecks.model.names import fold
 
 invocation_id = get_invocation_id
@@ -30,6 +30,12 @@ def selected() -> set[str]:
 
 def is_full_refresh() -> bool:
     return bool(getattr(get_flags(), "FULL_REFRESH", False))
+
+
+def is_deferred(id: str) -> bool:
+    """Whether another environment's table is to stand for a node that this one lacks."""
+    flags = get_flags()
+    return flags.WHICH == "clone" or (getattr(flags, "DEFER", False) and id not in selected())
 
 
 def target_folder() -> Path:
@@ -58,17 +64,18 @@ def compiled(id: str) -> str:
     """A node's SQL as of now. Its macros may query the lake, through this thread's cursor."""
     adapter = _adapter()
     parsed = adapter.get_macro_resolver()
-    node = copy.copy(parsed.nodes[id])  # dbt will compile its own
-    node.extra_ctes, node.extra_ctes_injected = [], False
-    if node.resource_type == "model":  # compiling would change their foreign keys in place
-        node.constraints, node.columns = [], copy.deepcopy(node.columns)
-        for column in node.columns.values():
-            column.constraints = []
+    own = _uncompiled(parsed.nodes, id)
+    node, parsed = own[id], _but(parsed, nodes=ChainMap(own, parsed.nodes))
+    # dbt would defer the very table that is being built, which it has not listed yet.
+    flags: dict[str, bool] = {"defer": False}
+    if node.resource_type == "test":  # its rule outlasts this run, and must read the rows
+        flags["EMPTY"] = False
+    compiler = Compiler(_but(adapter.config, args=_but(adapter.config.args, **flags)))
     connection = adapter.connections.get_thread_connection()
     was_open = connection.transaction_open
     try:
-        return str(Compiler(adapter.config).compile_node(node, parsed, write=False).compiled_code)
-    except DbtBaseException as error:
+        return str(compiler.compile_node(node, parsed, write=False).compiled_code)
+    except (DbtBaseException, ConfigError) as error:
         raise QueryFailed(f"dbt could not compile {node.name}: {error}") from None
     finally:
         connection.transaction_open = was_open
@@ -97,6 +104,27 @@ def leave_constraints_out(database: str) -> None:
 
     adapter.render_raw_columns_constraints = of_columns
     adapter.render_raw_model_constraints = of_model
+
+
+def _uncompiled(nodes: Mapping[str, Any], id: str) -> dict[str, Any]:
+    """Copies of a node and of its ephemeral models. dbt would use what is compiled in its own."""
+    found, todo = {}, [id]
+    while todo:
+        node = _but(nodes[id := todo.pop()], extra_ctes=[], extra_ctes_injected=False)
+        if node.resource_type == "model":  # compiling would change their foreign keys in place
+            node.constraints = []
+            node.columns = {name: _but(c, constraints=[]) for name, c in node.columns.items()}
+        found[id] = node
+        above = (each for each in node.depends_on.nodes if each in nodes and each not in found)
+        todo += [each for each in above if nodes[each].is_ephemeral_model]
+    return found
+
+
+def _but(original: Any, **changes: Any) -> Any:
+    """A shallow copy, also of what is frozen or would rebuild its indexes."""
+    changed = object.__new__(type(original))
+    vars(changed).update(vars(original), **changes)
+    return changed
 
 
 def _adapter() -> Any:

@@ -116,7 +116,7 @@ class Transactions:
 
     def _take_lock(self) -> None:
         self._turn.close()  # a block lets go of the lock when its first statement fails
-        self._turn.enter_context(self._node.build.queue)
+        self._turn.enter_context(self._node.build.turn())
         try:
             self._require_not_over()
             self.block.forget_reads()

@@ -1,10 +1,14 @@
+import shutil
+
 import pytest
 
-from dagster_lakechecks import rules
+from dagster_lakechecks import ChecksFailed, rules
 
 pytestmark = pytest.mark.e2e
 
 SALES = [(1, 1, "paid", 10), (2, 2, "open", 20)]
+TABLE = "{{ config(materialized='table') }} "
+EPHEMERAL = "{{ config(materialized='ephemeral') }} "
 
 
 @pytest.mark.every_catalog
@@ -62,6 +66,87 @@ def test_the_lakes_own_rules_hold_and_a_removed_test_is_dropped(shop):
     assert next(e for e in shop.lake.history() if "shop.orders" in e.message).outcome == "warned"
 
 
+def test_a_rule_reads_the_new_rows_also_with_empty_and_defer(shop):
+    shop.built("build", "--exclude-resource-type", "test")
+    shop.built("run", "-s", "orders", "--empty")
+    with pytest.raises(ChecksFailed, match="positive_orders_amount"):
+        shop.lake.write("orders", shop.lake.sql("SELECT * REPLACE (0 AS amount) FROM stg_sales"))
+
+    state = shutil.copytree(shop.folder / "target", shop.folder / "state")
+    shop.target["schema"] = "ci"
+    shop.edit("models/orders.sql", "*", "* replace (0 as amount, 3 as person)")
+    message = shop.dbt("run", "-s", "orders", "--defer", "--state", str(state)).message["orders"]
+    assert "- ci__positive_orders_amount" in message
+    assert "Building ci.people would not mend it" in message
+
+
+def on_id(**tests):
+    models = [{"name": n, "columns": [{"name": "id", "data_tests": [t]}]} for n, t in tests.items()]
+    return str({"models": models})
+
+
+def related(parent):
+    return {"relationships": {"arguments": {"to": f"ref('{parent}')", "field": "id"}}}
+
+
+def test_tests_follow_a_project_that_changes(project):
+    valid = {"not_null": {"name": "valid"}}
+    project.write({f"models/{name}.sql": TABLE + "select 1 as id, 2 as n" for name in "abc"})
+    project.write(
+        {
+            "models/old.sql": "select id, n from {{ ref('c') }}",
+            "models/schema.yml": on_id(b=valid, c=valid, old="unique"),
+        }
+    )
+    project.built("run")
+    (project.folder / "models/old.sql").unlink()
+    project.edit("models/c.sql", ", 2 as n", "")
+    project.write({"models/schema.yml": on_id(a=valid, b=valid, c=valid)})
+    run = project.dbt("run", "-s", "a", "c")
+    assert run.status == {"a": "success", "c": "error"}
+    assert "old is not in this project" in run.message["c"]
+
+    project.edit("dbt_project.yml", "flags:", "on-run-start: [drop view lake.old]\nflags:")
+    project.built("run", "-s", "c")
+    owners = {check.name: str(check.owner) for check in project.lake.list_checks()}
+    assert owners == {"valid": "a", "valid__2": "b", "valid__3": "c"}
+
+
+def test_looking_ahead_leaves_dbts_own_work_alone(project):
+    project.target["module_paths"] = [str(project.folder)]
+    project.target["plugins"] = [{"module": "dagster_lakechecks.dbt"}, {"module": "one_sheet"}]
+    tables = [{"name": "sheet", "meta": {"plugin": "one_sheet"}}]
+    project.write(
+        {
+            "one_sheet.py": """
+                import pyarrow as pa
+                from dbt.adapters.duckdb.plugins import BasePlugin
+
+                class Plugin(BasePlugin):
+                    def load(self, source):
+                        return pa.table({"id": [1]})
+            """,
+            "models/raw.yml": str({"sources": [{"name": "main", "tables": tables}]}),
+            "models/schema.yml": on_id(a=related("loaded"), b=related("z"), a_view="not_null"),
+            "models/a.sql": TABLE + "select 1 as id",
+            "models/loaded.sql": TABLE + "from {{ source('main', 'sheet') }}, {{ ref('a') }} a(n)",
+            "models/b.sql": TABLE + "select 1 as id",
+            "models/above.sql": EPHEMERAL + "from {{ ref('b') }}",
+            "models/asks.sql": EPHEMERAL
+            + "select id, {{ load_relation(ref('b')) is not none }} seen from {{ ref('above') }}",
+            "models/z.sql": TABLE + "from {{ ref('asks') }}",
+            "models/blank.sql": TABLE + "select null::int as id",
+            "models/a_view.sql": "{{ config(post_hook='from {{ this }}') }}from {{ ref('blank') }}",
+            "tests/by_name.sql": "from lake.main.a where id < 0",
+        }
+    )
+    run = project.dbt("run")
+    assert [name for name, status in run.status.items() if status == "error"] == ["blank"]
+    assert project.rows("FROM loaded") == [(1, 1)]
+    assert project.rows("FROM z") == [(1, True)]
+    assert "does not enforce by_name" in (project.folder / "logs/dbt.log").read_text()
+
+
 def test_a_bad_seed_is_stopped_before_the_view_that_tests_it_exists(shop):
     shop.add_row("raw_sales", "3,1,lost,5")
     run = shop.dbt("seed")
@@ -108,9 +193,7 @@ def test_a_seed_its_view_and_their_test_can_change_together(shop):
 
 @pytest.mark.parametrize("parent", ["seed", "incremental", "python"])
 def test_a_parent_that_is_built_after_its_child(project, parent):
-    test = {"relationships": {"arguments": {"to": "ref('z')", "field": "id"}}}
-    column = {"name": "id", "data_tests": [test]}
-    project.write({"models/a.yml": str({"models": [{"name": "a", "columns": [column]}]})})
+    project.write({"models/a.yml": on_id(a=related("z"))})
 
     def build(children, parents):
         select = f"select unnest({parents}) as id"

@@ -11,14 +11,34 @@ from dagster_lakechecks import LakeResource, build_lake_checks, rules
 pytestmark = pytest.mark.e2e
 
 OF_ORDERS = ["known_person", "not_null_orders_id", "positive_orders_amount", "unique_orders_id"]
+MORE = {
+    "models/blank.sql": "select null::int as id",
+    "models/alike.sql": "select 1 as id",
+    "models/yearly.sql": """
+        {{ config(materialized='incremental', incremental_strategy='microbatch', event_time='day',
+                  begin='2023-01-01', batch_size='year') }}
+        from (values (1, date '2023-06-01'), (null, '2024-06-01'), (null, '2025-06-01')) v(id, day)
+    """,
+    "models/more.yml": """
+        models:
+          - {name: yearly, columns: [{name: id, data_tests: [not_null]}]}
+          - {name: alike, data_tests: [not_null: {name: valid, arguments: {column_name: id}}]}
+          - name: blank
+            columns:
+              - name: id
+                data_tests:
+                  - not_null: {name: valid, config: {severity: warn}}
+                  - not_null: {name: few_blanks, config: {error_if: between 5 and 9}}
+    """,
+}
 
 
-def materialize(shop, lake_options, command):
+def materialize(shop, lake_options, *command):
     from dagster_dbt import DbtCliResource, dbt_assets
 
     @dbt_assets(manifest=shop.folder / "target/manifest.json")
     def models(context: dg.AssetExecutionContext, dbt: DbtCliResource, lake: LakeResource):
-        yield from lake.stream_dbt(dbt.cli([command], context=context))
+        yield from lake.stream_dbt(dbt.cli(list(command), context=context))
 
     lake = LakeResource(path=str(lake_options["path"]))
     dbt = DbtCliResource(shop.folder, dbt_executable=str(Path(sys.executable).with_name("dbt")))
@@ -66,4 +86,19 @@ def test_the_gates_results_show_once_on_each_models_asset(shop, lake_options):
     assert built == {"raw_people", "raw_sales", "stg_sales"}
     failure = run.failure_data_for_node("models").user_failure_data
     assert "The build of dev.orders was rejected" in failure.description
+    assert "lakechecks/waive" not in failure.description
     assert len(shop.rows("FROM dev.orders")) == 2
+
+
+def test_a_check_shows_its_own_worst_result_once(project, lake_options):
+    project.write(MORE)
+    project.built("parse")
+    years = ("--event-time-start", "2023-01-01", "--event-time-end", "2026-01-01")
+    run, results = materialize(project, lake_options, "run", *years)
+    assert not run.success
+    passed = {key: result.passed for key, result in results.items()}
+    assert passed == {
+        ("alike", "valid"): True,
+        ("blank", "few_blanks"): False,
+        ("yearly", "not_null_yearly_id"): False,
+    }

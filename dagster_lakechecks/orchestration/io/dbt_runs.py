@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from dagster_lakechecks.orchestration.io import body, loads
 from dagster_lakechecks.orchestration.io.rollbacks import failure
 from dagster_lakechecks.orchestration.tables import DBT_ID_KEY, Output, plain
 from dagster_lakechecks.reporting import verdict_log
+from dagster_lakechecks.rules.formats.dbt.thresholds import WARNING
 
 Opener = Callable[[], AbstractContextManager[Gate]]
 
@@ -83,11 +84,11 @@ class _DbtRun:
         for key in self.built:
             if key in outputs:
                 self._show(outputs[key], landed, has_failed)
-        return [
-            failure(gate, self.step, [output], verdict.report, verdict)
-            for output, verdict in verdicts
-            if isinstance(verdict, ChecksFailed)
-        ]
+        # One for each model, though several of its batches may have been rejected.
+        rejections = {o.table.key: v for o, v in verdicts if isinstance(v, ChecksFailed)}
+        # A run's tags don't reach dbt, so the error must not offer a waiver.
+        gate = replace(gate, options=replace(gate.options, allow_waivers=False))
+        return [failure(gate, self.step, [outputs[k]], v.report, v) for k, v in rejections.items()]
 
     def _show(self, output: Output, commits: Sequence[Commit], has_failed: bool) -> None:
         """The checks that no one else will: the step of the lake's own follows only a success."""
@@ -100,7 +101,11 @@ class _DbtRun:
         for spec in dagster_internals.check_specs(step, table.key):
             is_dbts = spec.key in step.selected_asset_check_keys
             is_due = spec.key not in self.reported if is_dbts else has_failed
-            result, snapshot = latest.get(fold(name_in_lake(spec, table.name)), (None, None))
+            name = fold(name_in_lake(spec, table.name))
+            found = [latest[each] for each in (name, name + WARNING) if each in latest]
+            # Another model's test may have the same name, and a test may be two rules.
+            found = [each for each in found if not is_dbts or each[0].table == table.name]
+            result, snapshot = min(found, key=lambda each: each[0].ok, default=(None, None))
             if is_due and result and result.status != "skipped":
                 occasion = Occasion("load", keys, snapshot)
                 shown = (
