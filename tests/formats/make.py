@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from datetime import date, timedelta
 from pathlib import Path
 
-from dagster_lakechecks import ChecksFailed, Lake, rules
+from dagster_lakechecks import ChecksFailed, Lake, cli, rules
 from tests.support import outside, table
 
 CHECKS = [
@@ -27,6 +27,17 @@ TRIP_CHECKS = [
     rules.row_count(max=3, per="partition", name="few"),
     rules.null_rate("fare.amount", max=0, by="day"),
 ]
+IMPORTED = {
+    "schema.yml": "models: [{name: shops, columns: [{name: id, data_tests: [%s]}]}]",
+    "contract.yml": "{apiVersion: v3.1.0, schema: [{name: shops, properties: [{name: id, %s}]}]}",
+}
+
+
+def import_rules(folder, *clauses):
+    for (name, text), clause in zip(IMPORTED.items(), clauses, strict=True):
+        (file := Path(folder, name)).write_text(text % clause)
+        assert cli.main(["import", str(file), "--path", str(folder)]) == 0
+        file.unlink()
 
 
 def trips(amounts, day=1):
@@ -62,6 +73,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         with Lake(path=folder, digest=True, keep_rejected=Path(folder, "rejected")) as lake:
             fill(lake)
+        import_rules(folder, "unique", "required: true")
         with closing(sqlite3.connect(Path(folder, "catalog.sqlite"), isolation_level=None)) as db:
             db.execute("UPDATE ducklake_metadata SET value = 'data/' WHERE key = 'data_path'")
             db.execute("VACUUM")

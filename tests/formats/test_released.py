@@ -5,7 +5,7 @@ import duckdb
 import pytest
 
 from dagster_lakechecks import ChecksFailed, Lake
-from tests.formats.make import CHECKS, TRIP_CHECKS, orders
+from tests.formats.make import CHECKS, TRIP_CHECKS, import_rules, orders
 from tests.support import outside, rows
 
 
@@ -55,3 +55,16 @@ def test_a_saved_lake_keeps_its_rejections_waivers_and_superseded_rows(tmp_path)
         lake.retry_quarantined("trips", fix={"fare": "{amount: -fare.amount}"})
         sums = rows(lake, "SELECT sum(fare.amount) FROM trips GROUP BY day ORDER BY day")
         assert sums == [(1 + 4,), (4,), (6,)]
+
+
+@pytest.mark.e2e
+def test_an_import_replaces_the_rules_of_a_saved_one(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format-1d.zip"), tmp_path)
+
+    def names():
+        with Lake(path=tmp_path) as lake:
+            return [check.name for check in lake.list_checks("shops")]
+
+    assert names() == ["shops__id__not_null", "unique_shops_id"]
+    import_rules(tmp_path, "not_null", "unique: true")
+    assert names() == ["not_null_shops_id", "shops__id__unique"]
