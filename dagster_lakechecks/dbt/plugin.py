@@ -9,8 +9,9 @@ from dbt.adapters.duckdb.plugins import BasePlugin
 from dbt.adapters.events.logging import AdapterLogger
 
 from dagster_lakechecks.dbt import runtime
-from dagster_lakechecks.dbt.building import Build
+from dagster_lakechecks.dbt.build import Build
 from dagster_lakechecks.dbt.cursor import Cursor
+from dagster_lakechecks.dbt.node import NodeCaller
 from dagster_lakechecks.dbt.profile import MODULE, read_target
 from dagster_lakechecks.dbt.transactions import Transactions
 from dagster_lakechecks.gate.gate import Gate
@@ -54,6 +55,6 @@ class Plugin(BasePlugin):
         with self._starting:  # a process may run dbt more than once
             if self._build is None or self._build.id != runtime.invocation_id():
                 self._build = Build(self._target.lake.alias)
-        caller = self._build.caller_for(runtime.running_node())
+        caller = NodeCaller(self._build, runtime.running_node())
         transactions = Transactions(self._gate, self._target.commit, caller, cursor)
         return Cursor(transactions, self._settings)

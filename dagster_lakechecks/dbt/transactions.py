@@ -10,7 +10,7 @@ from duckdb import StatementType
 
 from dagster_lakechecks.catalog.attach import metadata_database
 from dagster_lakechecks.dbt import runtime
-from dagster_lakechecks.dbt.building import NodeCaller
+from dagster_lakechecks.dbt.node import NodeCaller
 from dagster_lakechecks.gate.connection.block import Block
 from dagster_lakechecks.gate.connection.face import GatedConnection
 from dagster_lakechecks.gate.gate import Gate
@@ -20,6 +20,7 @@ from dagster_lakechecks.model.options import CommitOptions
 from dagster_lakechecks.sql.commands import Command
 
 _ENDING_IN_COMMIT = ("table", "view", "incremental", "seed", "snapshot", "external")
+_ONE_DATABASE = "One transaction can't write both the lake and another database."
 _STAGED = "__dbt_tmp"
 
 
@@ -104,7 +105,7 @@ class Transactions:
 
     def _before_write(self, command: Command) -> None:
         if self._is_elsewhere:
-            raise ConfigError("One transaction can't write both the lake and another database.")
+            raise ConfigError(_ONE_DATABASE)
         if not self._node.has_landed and self._is_of_node(command):
             if self._config["materialized"] in _ENDING_IN_COMMIT:
                 self._is_begun = True
@@ -186,7 +187,7 @@ class Transactions:
     def _run_elsewhere(self, command: Command, parameters: Any) -> Any:
         self.block.admit(command.sql)
         if self.block.holds_lock:
-            raise ConfigError("One transaction can't write both the lake and another database.")
+            raise ConfigError(_ONE_DATABASE)
         if self._node.id and not self._node.table:
             self._node.build.warn_once(f"{self._node.id} is not in the lake, so it is not gated.")
         if self._is_begun and not self._is_elsewhere:

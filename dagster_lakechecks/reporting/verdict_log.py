@@ -15,7 +15,7 @@ _OF_A_WRITE = ("mode", "rows", "rows_removed", "rows_quarantined")
 
 
 def add(folder: Path, node: str, verdict: Verdict, is_first: bool) -> None:
-    line: dict[str, Any] = {"node": node, "report": to_json(verdict.report)}
+    line: dict[str, Any] = {"unique_id": node, "report": to_json(verdict.report)}
     if isinstance(verdict, Commit):
         line |= {"snapshot_id": verdict.snapshot_id, "writes": to_json(verdict.writes)}
     else:
@@ -31,7 +31,7 @@ def read(folder: Path, since: float) -> list[tuple[str, Verdict]]:
     if not path.exists() or path.stat().st_mtime < since:
         return []
     *whole, _ = path.read_text(encoding="utf-8").split("\n")  # dbt may be writing the last
-    return [(line["node"], _decode(line)) for line in map(json.loads, whole)]
+    return [(line["unique_id"], _decode(line)) for line in map(json.loads, whole)]
 
 
 def _decode(line: dict[str, Any]) -> Verdict:

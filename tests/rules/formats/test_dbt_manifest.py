@@ -60,6 +60,12 @@ def test_the_most_downstream_table_owns_a_singular_test():
     assert manifest.tables == {"b": TableName("main", "b"), "a": TableName("marts", "wide")}
 
 
+def test_a_model_and_not_a_source_owns_a_test_of_both():
+    given = document(singular("b", "source"))
+    given["sources"]["source"] = model("feed", resource_type="source", source_name="raw")
+    assert [test.owner for test in Manifest(given).tests] == ["b"]
+
+
 def test_a_test_is_about_the_model_that_dbt_reads():
     """A package's test reads the project's model of the same name, and is attached to its own."""
     test = {**generic("unique", model="{{ get_where_subquery(ref('b')) }}"), "attached_node": "a"}

@@ -82,8 +82,10 @@ class DbtGraph:
         return tuple(sorted(found))
 
     def most_downstream(self, ids: Iterable[str]) -> str | None:
+        """A source only if there is no other, since no build stores a source's tests."""
         held = [id_ for id_ in self.reads(ids) if id_ in self.tables]
-        return max(held, key=lambda id_: (self._depths[id_], id_), default=None)
+        built = [id_ for id_ in held if self.nodes[id_]["resource_type"] != "source"]
+        return max(built or held, key=lambda id_: (self._depths[id_], id_), default=None)
 
     def meant_by(self, text: object, among: Iterable[str] = ()) -> str | None:
         """The node of a ref() or source(), or None for other text. `among` settles a tie."""
