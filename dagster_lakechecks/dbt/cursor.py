@@ -9,7 +9,7 @@ from dagster_lakechecks.dbt.transactions import Transactions
 from dagster_lakechecks.gate.connection.face import FETCHING, GatedConnection
 
 
-class Cursor:
+class GatedCursor:
     rowcount = -1
 
     def __init__(
@@ -24,9 +24,9 @@ class Cursor:
             self._result = self._transactions.run(query, parameters)
         return self
 
-    def cursor(self) -> Cursor:
+    def cursor(self) -> GatedCursor:
         """It shares the transaction."""
-        return Cursor(self._transactions, self._settings, is_copy=True)
+        return GatedCursor(self._transactions, self._settings, is_copy=True)
 
     def begin(self) -> Self:
         return self.execute("BEGIN")

@@ -10,7 +10,7 @@ from dbt.adapters.events.logging import AdapterLogger
 
 from dagster_lakechecks.dbt import runtime
 from dagster_lakechecks.dbt.build import Build
-from dagster_lakechecks.dbt.cursor import Cursor
+from dagster_lakechecks.dbt.cursor import GatedCursor
 from dagster_lakechecks.dbt.node import NodeCaller
 from dagster_lakechecks.dbt.profile import MODULE, read_target
 from dagster_lakechecks.dbt.transactions import Transactions
@@ -49,7 +49,7 @@ class Plugin(BasePlugin):
             conn.execute(f"DETACH {identifier(self._target.lake.alias)}")
         self._gate = Gate.open(self._target.lake, host=conn)
 
-    def modify_cursor(self, cursor: Any) -> Cursor:
+    def modify_cursor(self, cursor: Any) -> GatedCursor:
         if type(cursor) is not duckdb.DuckDBPyConnection:
             raise ConfigError(f"List {MODULE} before other plugins that wrap dbt's cursor.")
         with self._starting:  # a process may run dbt more than once
@@ -57,4 +57,4 @@ class Plugin(BasePlugin):
                 self._build = Build(self._target.lake.alias)
         caller = NodeCaller(self._build, runtime.running_node())
         transactions = Transactions(self._gate, self._target.commit, caller, cursor)
-        return Cursor(transactions, self._settings)
+        return GatedCursor(transactions, self._settings)

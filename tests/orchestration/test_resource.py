@@ -52,7 +52,7 @@ def test_a_run_opens_the_lake_once_and_relations_outlive_their_blocks(project, m
         "settings": {"threads": dg.EnvVar("LAKE_THREADS")},
     }
     opened, connect = [], attach.connect
-    monkeypatch.setattr(attach, "connect", lambda c: opened.append(c) or connect(c))
+    monkeypatch.setattr(attach, "connect", lambda c, host: opened.append(c) or connect(c, host))
     assert project.run(numbers, doubled, tripled).success
     assert [config.settings for config in opened if not config.read_only] == [{"threads": "1"}]
     assert project.rows("FROM doubled UNION ALL FROM tripled") == [(2,), (4,), (3,), (6,)]

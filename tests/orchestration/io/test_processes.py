@@ -15,10 +15,10 @@ from tests.support import ROOT, outside, table
 def job_that_notes_each_opening():
     connect = getattr(attach.connect, "unnoted", attach.connect)
 
-    def noted(config):
+    def noted(config, host):
         with Path(os.environ["NOTES"]).open("a") as notes:
             print(os.getpid(), file=notes)
-        return connect(config)
+        return connect(config, host)
 
     if os.getpid() != int(os.environ["PARENT"]):
         attach.connect, noted.unnoted = noted, connect
