@@ -64,8 +64,12 @@ def _is_out_of_reach(node: Node) -> bool:
 
 def _first_unreadable(texts: list[str], type_: str) -> str | None:
     listed = ", ".join(map(literal, texts))
+    read = f"TRY_CAST(x AS {type_})"
+    unreadable = f"{read} IS NULL"
+    if type_.endswith(("INT", "INTEGER")) or type_.startswith("DECIMAL"):  # '1.5' would mean 2
+        unreadable += f" OR TRY_CAST({read}::VARCHAR AS DOUBLE) != TRY_CAST(x AS DOUBLE)"
     with suppress(duckdb.Error):  # a type that only the lake knows
-        query = f"FROM unnest([{listed}]) AS t(x) WHERE TRY_CAST(x AS {type_}) IS NULL LIMIT 1"
+        query = f"FROM unnest([{listed}]) AS t(x) WHERE {unreadable} LIMIT 1"
         for (text,) in syntax.ask_duckdb(query):
             return str(text)
     return None

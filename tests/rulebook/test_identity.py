@@ -80,12 +80,14 @@ def test_changing_options_that_were_handed_in_changes_nothing(lake_options):
 
 
 def test_text_that_its_column_cannot_read_is_refused_even_on_an_empty_table(lake):
-    empty = Query("SELECT current_date AS day, 1 AS n, '' AS s LIMIT 0")
+    empty = Query("SELECT current_date AS day, 1 AS n, 1.25 AS price, '' AS s LIMIT 0")
     lake.write("t", empty)
     for rule in (
         rules.accepted_range("day", min="04.03.2024"),
         rules.accepted_range("n", min="1", max="1,5", severity="warn"),
         rules.accepted_values("day", ["2024-03-04", "2024-02-30"]),
+        rules.accepted_values("n", ["1", "1.5"]),
+        rules.accepted_range("price", max="9.999"),
         rules.unique("n", where="day BETWEEN '2024-01-01' AND 'soon'"),
         rules.expression("recent", "t.day > '04.03.2024'"),
         rules.query("old", "FROM t AS x WHERE x.day < '04.03.2024'"),
@@ -98,6 +100,8 @@ def test_text_that_its_column_cannot_read_is_refused_even_on_an_empty_table(lake
     fitting = [
         rules.accepted_range("day", min="2024-03-04", max="infinity"),
         rules.accepted_range("n", max=1e30),
+        rules.accepted_values("n", ["1.0", "02"]),
+        rules.accepted_values("price", ["0.1", "9.990"]),
         rules.accepted_values("s", ["04.03.2024"]),
         rules.expression("mixed", "n BETWEEN 0.5 AND '1.5'"),
         rules.expression("cast", "day::VARCHAR != 'soon'"),

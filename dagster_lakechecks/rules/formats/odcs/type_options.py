@@ -107,9 +107,14 @@ def _multiple(element: Element, options: Fields) -> Iterator[Rule]:
     else:  # by its digits, since among floats 0.3 is no multiple of 0.1
         digits = f"TRY_CAST(CAST({value} AS VARCHAR) AS DECIMAL(38, 18))"
         exact = f"CAST({literal(str(step))} AS DECIMAL(38, 18))"
-        sql = f"coalesce({digits} % {exact} = 0, {value} IS NULL)"
+        whole = f"{_as_double(digits)} = {_as_double(value)}"  # 1e-20 has no digit there
+        sql = f"coalesce({digits} % {exact} = 0 AND {whole}, {value} IS NULL)"
     label = f"{element.column} is a multiple of {step}"
     yield unnamed(expression, element, "multipleOf", sql, label=label, dimension="validity")
+
+
+def _as_double(number: str) -> str:
+    return f"TRY_CAST(CAST({number} AS VARCHAR) AS DOUBLE)"
 
 
 def _unique_items(element: Element, options: Fields) -> Iterator[Rule]:

@@ -316,3 +316,10 @@ def test_each_metric_operator_and_unit_gives_the_verdict_of_plain_python(lake, t
     report = lake.write("t", rows, checks=imported["t"], action="flag", dry_run=True).report
     assert left_out(imported) == []
     assert {result.name: result.status for result in report} == expected
+
+
+def test_a_number_too_small_for_the_digits_is_no_multiple(lake, tmp_path):
+    (checks,) = of_column(tmp_path, "logicalTypeOptions: {multipleOf: 0.01}").values()
+    rows = table(c=[1e-20, 0.0, 0.07, -19.99, None])
+    (result,) = lake.write("t", rows, checks=checks, action="flag").report
+    assert (result.n_fail, list(result.sample)) == (1, [{"c": 1e-20}])
