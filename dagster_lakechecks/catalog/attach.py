@@ -15,7 +15,8 @@ from urllib.parse import quote
 import duckdb
 
 from dagster_lakechecks.catalog import data_path, extensions, other_lakes
-from dagster_lakechecks.catalog.config import LakeConfig, Postgres, Setting
+from dagster_lakechecks.catalog.config import LakeConfig, Setting
+from dagster_lakechecks.catalog.postgres import Postgres, connection_string
 from dagster_lakechecks.catalog.locks import SECONDS_BETWEEN_NOTICES, FileLock, Lock
 from dagster_lakechecks.catalog.postgres_lock import PostgresLock
 from dagster_lakechecks.catalog.secrets import POSTGRES_SECRET, create_secrets, redact
@@ -26,10 +27,6 @@ from dagster_lakechecks.sql.quoting import identifier, literal
 log = logging.getLogger(__name__)
 
 _BACKEND_EXTENSIONS = {"sqlite": "sqlite_scanner", "postgres": "postgres_scanner"}
-# Without these, a server that has vanished is waited for for hours.
-_CONNECTION_DEFAULTS = (
-    "connect_timeout=30 keepalives_idle=30 keepalives_interval=10 keepalives_count=3"
-)
 _PLAIN_BACKSLASHES = "-cstandard_conforming_strings=on"
 
 _opening: dict[str, threading.Lock] = {}
@@ -241,8 +238,7 @@ def _has_content(file: Path | None) -> bool:
 
 def _target(config: LakeConfig) -> str:
     if isinstance(config.catalog, Postgres):
-        sslmode = f" sslmode={config.catalog.sslmode}" if config.catalog.sslmode else ""
-        return f"postgres:{_CONNECTION_DEFAULTS}{sslmode}"
+        return f"postgres:{connection_string(config.catalog)}"
     if config.file is None:
         is_url = config.target.partition(":")[2].startswith("//")
         return f"postgres:{config.target if is_url else config.target.partition(':')[2]}"

@@ -8,59 +8,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from dagster_lakechecks.catalog.postgres import Postgres
+from dagster_lakechecks.catalog.storage import S3
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import require_choice
 
 Backend = Literal["sqlite", "duckdb", "postgres"]
 Locking = Literal["lake", "table"]
-SslMode = Literal["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]
 Setting = str | int | float | bool
 
 _CATALOG_PREFIX = re.compile("(ducklake|duckdb|sqlite|postgres|postgresql|mysql|md):")
-
-
-@typed
-@dataclass(frozen=True, kw_only=True)
-class Postgres:
-    """A PostgreSQL catalog. `schema` holds DuckLake's tables, so a database can serve many."""
-
-    host: str
-    database: str
-    user: str
-    password: str | None = field(default=None, repr=False)
-    port: int | None = 5432
-    schema: str | None = None
-    sslmode: str | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("host", "database", "user"):
-            if not getattr(self, name):
-                raise ConfigError(f"Postgres needs a {name}. Is its variable set?")
-        if self.sslmode is not None:
-            require_choice("sslmode", self.sslmode, SslMode)
-
-
-@typed
-@dataclass(frozen=True, kw_only=True)
-class S3:
-    """Credentials for S3 or a compatible store. `endpoint` is `host:port`, or a URL."""
-
-    key_id: str | None = field(default=None, repr=False)
-    secret: str | None = field(default=None, repr=False)
-    session_token: str | None = field(default=None, repr=False)
-    region: str | None = None
-    endpoint: str | None = None
-    url_style: str | None = None
-    use_ssl: bool | None = None
-
-    def __post_init__(self) -> None:
-        if bool(self.key_id) != bool(self.secret):
-            raise ConfigError("S3 needs key_id and secret together. Are both variables set?")
-        if "@" in (self.endpoint or ""):
-            raise ConfigError("S3's endpoint holds credentials. Give them as key_id and secret.")
-        if self.url_style is not None:
-            require_choice("url_style", self.url_style, Literal["path", "vhost"])
 
 
 def _current_folder() -> Path:

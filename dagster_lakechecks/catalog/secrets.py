@@ -6,7 +6,9 @@ from urllib.parse import quote, unquote
 
 import duckdb
 
-from dagster_lakechecks.catalog.config import S3, LakeConfig, Postgres
+from dagster_lakechecks.catalog.config import LakeConfig
+from dagster_lakechecks.catalog.postgres import Postgres
+from dagster_lakechecks.catalog.storage import S3
 
 POSTGRES_SECRET = "lakechecks_catalog"
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from dagster_lakechecks.catalog.config import S3
+from dagster_lakechecks.catalog.storage import S3
 
 if TYPE_CHECKING:
     from dagster_lakechecks.gate.gate import Gate

@@ -9,7 +9,9 @@ import dagster as dg
 import pydantic
 from dagster_duckdb import DuckDBResource
 
-from dagster_lakechecks.catalog.config import S3, Postgres, Setting
+from dagster_lakechecks.catalog.config import Setting
+from dagster_lakechecks.catalog.postgres import Postgres
+from dagster_lakechecks.catalog.storage import S3
 from dagster_lakechecks.gate.gate import LakeOptions
 from dagster_lakechecks.model.policy import Severity
 from dagster_lakechecks.model.validation import require_known
