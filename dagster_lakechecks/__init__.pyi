@@ -1,6 +1,6 @@
 from . import rules as rules
-from .catalog.storage import S3 as S3
 from .catalog.postgres import Postgres as Postgres
+from .catalog.storage import S3 as S3
 from .checking.invariants import enforce as enforce
 from .gate.transaction import Transaction as Transaction
 from .lake import Lake as Lake

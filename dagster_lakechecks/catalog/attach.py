@@ -16,8 +16,8 @@ import duckdb
 
 from dagster_lakechecks.catalog import data_path, extensions, other_lakes
 from dagster_lakechecks.catalog.config import LakeConfig, Setting
-from dagster_lakechecks.catalog.postgres import Postgres, connection_string
 from dagster_lakechecks.catalog.locks import SECONDS_BETWEEN_NOTICES, FileLock, Lock
+from dagster_lakechecks.catalog.postgres import Postgres, connection_string
 from dagster_lakechecks.catalog.postgres_lock import PostgresLock
 from dagster_lakechecks.catalog.secrets import POSTGRES_SECRET, create_secrets, redact
 from dagster_lakechecks.model.errors import ConfigError, LakeNotFound, LakeUnavailable, LockTimeout

@@ -12,7 +12,6 @@ from dagster_lakechecks.catalog.postgres import Postgres
 from dagster_lakechecks.catalog.storage import S3
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.typed import typed
-from dagster_lakechecks.model.validation import require_choice
 
 Backend = Literal["sqlite", "duckdb", "postgres"]
 Locking = Literal["lake", "table"]

@@ -28,5 +28,3 @@ class S3:
             raise ConfigError("S3's endpoint holds credentials. Give them as key_id and secret.")
         if self.url_style is not None:
             require_choice("url_style", self.url_style, Literal["path", "vhost"])
-
-

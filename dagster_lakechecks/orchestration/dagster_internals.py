@@ -1,4 +1,7 @@
-"""Every use of Dagster that is not public API. Look here first when an upgrade breaks something."""
+"""Every use of Dagster that is not public API. Look here first when an upgrade breaks something.
+
+Only plain fields of public classes, such as `spec.key` or `record.run_id`, are read elsewhere.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -22,6 +25,14 @@ from dagster._core.storage.asset_check_execution_record import AssetCheckExecuti
 from dagster.components.resolved.errors import ResolutionException
 
 __all__ = ["Evaluation", "PartialResource", "Target"]
+
+
+class ThirdPartyResource:
+    """Undoes the mark by which a subclass of `DuckDBResource` would count as Dagster's own."""
+
+    @classmethod
+    def _is_dagster_maintained(cls) -> bool:
+        return False
 
 
 def current_step() -> dg.OpExecutionContext | None:
@@ -146,11 +157,19 @@ def materializations_of_run(
 def last_evaluation(
     instance: dg.DagsterInstance, key: dg.AssetCheckKey, partition: str | None
 ) -> Evaluation | None:
+    """On Dagster+ it is found only while no other partition has a later one."""
+    storage = instance.event_log_storage
     done = {AssetCheckExecutionRecordStatus.SUCCEEDED, AssetCheckExecutionRecordStatus.FAILED}
-    records = instance.event_log_storage.get_asset_check_execution_history(
-        key, limit=1, status=done, partition_filter=PartitionKeyFilter(key=partition)
-    )
-    return records[0].evaluation if records else None
+    try:
+        history = storage.get_asset_check_execution_history(
+            key, limit=1, status=done, partition_filter=PartitionKeyFilter(key=partition)
+        )
+        record = next(iter(history), None)
+    except NotImplementedError:
+        summary = storage.get_asset_check_summary_records([key]).get(key)
+        record = summary.last_completed_check_execution_record if summary else None
+    found = record.evaluation if record else None
+    return found if found and found.partition == partition else None
 
 
 def input_instance(context: dg.InputContext) -> dg.DagsterInstance:
@@ -167,6 +186,14 @@ def written_keys(asset: object) -> set[dg.AssetKey]:
     if isinstance(asset, dg.AssetsDefinition) and asset.is_materializable:
         return set(asset.keys)
     return set()
+
+
+def keys_by_dimension(definition: dg.MultiPartitionsDefinition, key: str) -> Mapping[str, str]:
+    return definition.get_partition_key_from_str(key).keys_by_dimension
+
+
+def resolved_job(definitions: dg.Definitions, name: str) -> dg.JobDefinition:
+    return definitions.resolve_job_def(name)
 
 
 def annotation(context: dg.InputContext) -> Any:
@@ -213,6 +240,11 @@ def resolution_error(
     return ResolutionException(message)
 
 
+def at_key(context: dg.ResolutionContext, key: str | int) -> dg.ResolutionContext:
+    inner: dg.ResolutionContext = context.at_path(key)
+    return inner
+
+
 def yaml_document(context: dg.ResolutionContext) -> tuple[str, int] | None:
     """The file that a component is read from, and its first line there."""
     tree = context.source_position_tree
@@ -221,12 +253,16 @@ def yaml_document(context: dg.ResolutionContext) -> tuple[str, int] | None:
     return tree.position.filename, tree.position.start.line
 
 
+def definitions_at(context: dg.ComponentLoadContext, path: Any) -> dg.Definitions:
+    return context.build_defs(path)
+
+
 def other_definitions(context: dg.ComponentLoadContext, but: type) -> Iterator[dg.Definitions]:
     """What the project's defs folder defines, outside the components of one type."""
 
     def visit(decl: Any) -> Iterator[dg.Definitions]:
         if not any(issubclass(d.component_type, but) for d in decl.iterate_all_component_decls()):
-            yield context.build_defs(decl.loc)
+            yield definitions_at(context, decl.loc)
         else:
             for child in decl.iterate_child_component_decls():
                 yield from visit(child)
@@ -245,8 +281,7 @@ def place_of_attributes(context: dg.ComponentLoadContext) -> dg.ResolutionContex
     place = context.resolution_context
     if source := getattr(context.component_decl, "source_tree", None):
         place = place.with_source_position_tree(source.source_position_tree)
-    attributes: dg.ResolutionContext = place.at_path("attributes")
-    return attributes
+    return at_key(place, "attributes")
 
 
 def event_data(instance: dg.DagsterInstance, run_id: str, kind: dg.DagsterEventType) -> list[Any]:

@@ -10,6 +10,7 @@ import dagster as dg
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.source import Partition, Window
+from dagster_lakechecks.orchestration.dagster_internals import keys_by_dimension
 
 
 def slice_of(
@@ -34,7 +35,7 @@ def slice_of(
         )
     groups = defaultdict(list)
     for key in keys:
-        parts = definition.get_partition_key_from_str(key).keys_by_dimension
+        parts = keys_by_dimension(definition, key)
         groups[parts[outer.name]].append(parts[inner.name])
     return [
         {
@@ -50,7 +51,7 @@ def first_day(
 ) -> date | None:
     """The day on which the first window of these keys starts, in its own time zone."""
     if isinstance(definition, dg.MultiPartitionsDefinition):
-        parts = [definition.get_partition_key_from_str(k).keys_by_dimension for k in keys or ()]
+        parts = [keys_by_dimension(definition, key) for key in keys or ()]
         dimensions = definition.partitions_defs
         days = (first_day(d.partitions_def, [part[d.name] for part in parts]) for d in dimensions)
         return min(filter(None, days), default=None)

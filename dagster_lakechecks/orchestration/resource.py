@@ -26,6 +26,7 @@ from dagster_lakechecks.orchestration.config import (
     lake_options,
 )
 from dagster_lakechecks.orchestration.credentials import reveal
+from dagster_lakechecks.orchestration.dagster_internals import ThirdPartyResource
 from dagster_lakechecks.orchestration.io import body, dbt_runs, multi_asset
 from dagster_lakechecks.orchestration.logs import forwarding_logs
 from dagster_lakechecks.rulebook.editing import Declaration
@@ -35,7 +36,7 @@ _open_in_runs: weakref.WeakValueDictionary[tuple[str, str], Gate] = weakref.Weak
 _open_blocks: dict[tuple[int, str], GatedConnection] = {}
 
 
-class LakeResource(OptionsAsConfig):  # type: ignore[misc,valid-type]
+class LakeResource(ThirdPartyResource, OptionsAsConfig):  # type: ignore[misc,valid-type]
     """A DuckLake whose writes pass through its checks. It takes the options of `Lake`."""
 
     database: str = pydantic.Field(default=":memory:", description="Unused. See path and catalog.")
@@ -70,10 +71,6 @@ class LakeResource(OptionsAsConfig):  # type: ignore[misc,valid-type]
         known = [field.alias or name for name, field in cls.model_fields.items()]
         require_known(options, known, "LakeResource")
         return as_config(options)
-
-    @classmethod
-    def _is_dagster_maintained(cls) -> bool:
-        return False
 
     def setup_for_execution(self, context: dg.InitResourceContext) -> None:
         self._run_id = context.run.run_id if context.run else None

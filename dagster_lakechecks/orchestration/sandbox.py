@@ -137,12 +137,12 @@ class Sandbox:
                 **(resources or {}),
             },
         )
-        result = definitions.resolve_job_def(job.name).execute_in_process(
+        result = dagster_internals.resolved_job(definitions, job.name).execute_in_process(
             instance=self.instance, partition_key=partition_key, raise_on_error=False
         )
         if errors:
             raise errors[0]
-        if not result.success and not result.get_step_failure_events():
+        if not result.success and not any(event.is_step_failure for event in result.all_events):
             causes = dagster_internals.event_data(
                 self.instance, result.run_id, dg.DagsterEventType.RUN_FAILURE
             )

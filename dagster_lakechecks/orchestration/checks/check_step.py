@@ -197,11 +197,11 @@ class _Step:
     def _last_result(
         self, spec: dg.AssetCheckSpec, partition: str | None, target: Target | None
     ) -> Iterator[Evaluation]:
-        """A rule about loads keeps its colour until the next load."""
+        """A rule about loads keeps its last result until the next load."""
         last = dagster_internals.last_evaluation(self.context.instance, spec.key, partition)
         if last is None:
             self.context.log.info(
-                f"{name_in_lake(spec)} judges loads, and there has been none to judge."
+                f"{name_in_lake(spec)} judges loads, and no earlier result was found to repeat."
             )
             return
         yield Evaluation(

@@ -123,7 +123,7 @@ def resolve_tables(
     """Nothing here is a template, so that SQL and values stay as they were typed."""
     tables: dict[TableName, Listed] = {}
     for text, model in models.items():
-        place = context.at_path(text)
+        place = dagster_internals.at_key(context, text)
         declared = []
         for index, mapping in enumerate(model.rules):
             with pointing_at(at(place, "rules", index)):

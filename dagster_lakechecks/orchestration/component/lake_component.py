@@ -195,7 +195,7 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
         if self.assets_from is None:
             others = dagster_internals.other_definitions(context, but=LakeComponent)
         else:
-            others = map(context.build_defs, self.assets_from)
+            others = (dagster_internals.definitions_at(context, path) for path in self.assets_from)
         return (a for defs in others for a in defs.assets or () if isinstance(a, Asset))
 
     def _warn_of_unknown_checks(

@@ -1,6 +1,6 @@
 """Which asset stands for each table of a `LakeComponent`: one of the project's, or a new one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -65,7 +65,7 @@ class Placement:
                 if name := self._table_of(asset, spec, by_key.get(spec.key)):
                     taken[spec.key] = self.found[name] = self._amended(spec, name)
             if taken and isinstance(asset, dg.AssetsDefinition):
-                self.steps.append(asset.map_asset_specs(lambda s, new=taken: new.get(s.key, s)))  # type: ignore[misc]
+                self.steps += _with_specs(asset, taken)
             else:
                 self.steps += taken.values()
 
@@ -124,7 +124,7 @@ class Placement:
         self, asset: Asset, spec: dg.AssetSpec, by_key: TableName | None
     ) -> TableName | None:
         name = AssetTable.of_spec(spec, self.schema).name
-        if not isinstance(asset, dg.AssetsDefinition) or not asset.is_materializable:
+        if not isinstance(asset, dg.AssetsDefinition) or not dagster_internals.written_keys(asset):
             return by_key or (name if TABLE_KEY in spec.metadata and name in self._wanted else None)
         if DBT_ID_KEY in spec.metadata:
             # dbt's own process writes it and sees only stored rules, so it is never `gated`.
@@ -167,3 +167,9 @@ class Placement:
         if columns := own.get("renamed_columns"):
             options["renamed_columns"] = columns | options["renamed_columns"]
         return spec.merge_attributes(metadata={TABLE_KEY: options, "schema": name.schema})
+
+
+def _with_specs(
+    asset: dg.AssetsDefinition, specs: Mapping[dg.AssetKey, dg.AssetSpec]
+) -> Sequence[dg.AssetsDefinition]:
+    return dg.map_asset_specs(lambda spec: specs.get(spec.key, spec), [asset])

@@ -14,7 +14,7 @@ from dagster_lakechecks.rules.formats import yaml_rules
 
 def at(context: dg.ResolutionContext, *path: str | int) -> dg.ResolutionContext:
     for part in path:
-        context = context.at_path(part)
+        context = dagster_internals.at_key(context, part)
     return context
 
 
@@ -32,7 +32,10 @@ def resolve_option(context: dg.ResolutionContext, value: Any) -> Any:
     if isinstance(value, dict):
         if value.keys() == {"env"}:
             return (dg.EnvVar.int if context.path[-1] == "port" else dg.EnvVar)(str(value["env"]))
-        return {key: resolve_option(context.at_path(key), item) for key, item in value.items()}
+        return {
+            key: resolve_option(dagster_internals.at_key(context, key), item)
+            for key, item in value.items()
+        }
     if not isinstance(value, str) or "{{" not in value:
         return value
     if context.resolve_value(value) is None:

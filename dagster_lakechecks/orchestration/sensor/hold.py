@@ -82,7 +82,8 @@ class Hold:
         touched = self._touched(guards, last.snapshot)
         if not self._stamped_clean(guards[name] for name in touched):
             return None
-        runs = self.instance.get_runs(dg.RunsFilter(tags={ROUND_TAG: last.tag}))[::-1]
+        tagged = dg.RunsFilter(tags={ROUND_TAG: last.tag})
+        runs = [record.dagster_run for record in self.instance.get_run_records(tagged)][::-1]
         passed = self._verdicts(runs, guards) | dict.fromkeys(touched, True)
         if not (waiting := [name for name in guards if not passed.get(name)]):
             # Its release comes late, and a pass that depends on the clock may be over.
