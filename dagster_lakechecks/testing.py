@@ -1,6 +1,18 @@
-"""For users' own tests: a throwaway lake, and the check results of a run.
+"""For your own tests: a throwaway lake, and the check results of a run.
 
-pytest loads this module as a plugin in every project, so Dagster is imported on first use.
+Start with `help(testing.Sandbox)`. Its runs return a `RunOutcome`, which holds a `CheckOutcome`
+for each check. `run_outcome` returns one for a job that you execute yourself.
+
+pytest loads this module as a plugin, so every test can ask for the fixture `lake_sandbox`, which is
+an empty `Sandbox`. These names are imported on first use, so other tests don't pay for Dagster.
+
+Example:
+    def test_a_repeated_id_is_rejected(lake_sandbox):
+        @dg.asset(metadata=lake_table(checks=[rules.unique("id")]))
+        def customers() -> pa.Table:
+            return pa.table({"id": [1, 1]})
+
+        assert lake_sandbox.materialize([customers]).rejected
 """
 
 from __future__ import annotations

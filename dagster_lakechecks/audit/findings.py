@@ -10,13 +10,23 @@ Verdict = Literal["verified", "differs", "damaged", "unverifiable", "ungated"]
 
 @dataclass(frozen=True)
 class Finding:
-    """What became of one claim of a stamp, or of a commit that makes none."""
+    """The verdict on one claim of a stamp, or on a commit that has no stamp.
+
+    Attributes:
+        snapshot_id: The commit.
+        verdict: "verified"; "differs" if the lake contradicts the stamp; "damaged" for a lost or
+            changed file, or wrong statistics; "unverifiable" if the check can't be repeated; or
+            "ungated".
+        about: What was verified.
+        subject: The check or the table.
+        note: The explanation.
+        stamped, counted: The count in the stamp, and the count that was found.
+    """
 
     snapshot_id: int
     verdict: Verdict
     about: Literal["check", "stamp", "digest", "files", "bounds", "seal", "commit"]
     subject: str | None = None
-    """The check or the table."""
     note: str | None = None
     stamped: int | None = None
     counted: int | None = None
@@ -29,7 +39,11 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verification:
-    """Every finding, oldest first. Iterate over it."""
+    """What `Lake.verify` found. Print it, or iterate over its findings.
+
+    Attributes:
+        findings: Every finding, oldest first.
+    """
 
     findings: tuple[Finding, ...]
 
@@ -40,17 +54,22 @@ class Verification:
 
     @property
     def counts(self) -> Counter[Verdict]:
+        """The number of findings for each verdict."""
         return Counter(finding.verdict for finding in self.findings)
 
     @property
     def status(self) -> Literal["verified", "incomplete", "failed"]:
-        """`incomplete`: nothing is contradicted, but not everything could be confirmed."""
+        """The overall outcome: "verified", "incomplete" or "failed".
+
+        It is "failed" if there are `problems`, and "incomplete" if not all could be confirmed.
+        """
         if self.problems:
             return "failed"
         return "verified" if self.counts.keys() == {"verified"} else "incomplete"
 
     @property
     def summary(self) -> str:
+        """The status and the counts, in one line."""
         counts = ", ".join(f"{n:,} {verdict}" for verdict, n in self.counts.most_common())
         return f"{self.status}: {counts or 'nothing to verify'}"
 

@@ -20,45 +20,52 @@ from dagster_lakechecks.rulebook.records import RULES_TABLE
 
 @dataclass(frozen=True)
 class HistoryEntry:
-    """One commit, by any client."""
+    """One commit, by any client. See `Lake.history`.
+
+    Attributes:
+        snapshot_id, time, author, message, metadata: As the commit recorded them.
+        outcome: The `Report.status` in its stamp. Or else "ungated" if it has no stamp,
+            "unreadable" if the stamp can't be read, or "upkeep" if no row, table or rule changed.
+        tables: The tables that it changed.
+        failed: The checks that did not pass, with their counts. An ungated commit's are its own
+            claim.
+        waived: The checks whose failure was waived, with the reasons.
+        writes: What each write did to its table, as in `Commit.writes`.
+        rows, rows_removed, rows_quarantined: Their totals; in a table's history, that table's
+            alone. None where no stamp tells of a write.
+        run_id: The Dagster run that made it.
+        partitions: Dagster's partition keys, or else the business dates.
+        changed_checks: It changed a check, its policy, or a view or macro that it reads. None if
+            that is no longer known.
+        changed_views: It changed a view or a macro that is no check. None if no longer known.
+        changed_rules: It did either of those.
+        sealed, unsealed: The tables that it sealed and unsealed.
+        extra_info: Its `commit_extra_info`, where that is not a stamp.
+        expired: Its data is gone, and this entry is from upkeep's archive.
+    """
 
     snapshot_id: int
     time: datetime
     author: str | None
     message: str | None
     outcome: str
-    """The stamp's status; or `ungated`, `unreadable` (a stamp, but not one that this release can
-    read) or `upkeep` (no row, table or rule changed)."""
     tables: tuple[TableName, ...] = ()
-    """The tables that it changed."""
     changed_rules: bool = False
-    """It changed a view, a macro or a stored policy. `changed_checks` and `changed_views` tell
-    which."""
     failed: Mapping[str, int | None] = field(default_factory=dict)
-    """The checks that did not pass, with their counts. An ungated commit's are its own claim."""
     writes: tuple[TableWrite, ...] = ()
     run_id: str | None = None
-    """The Dagster run that made it."""
     metadata: Mapping[str, str] = field(default_factory=dict)
     extra_info: str | None = None
-    """Its `commit_extra_info`, where that is no stamp of ours."""
     expired: bool = False
-    """Its data is gone, and this entry is from upkeep's archive."""
     changed_checks: bool | None = False
-    """It changed a check, its policy, or a view or macro that it reads. None if that is lost."""
     changed_views: bool | None = False
-    """It changed a view or a macro that is no check. None if that is lost."""
     rows: int | None = None
-    """Those that landed, or that a statement changed: in a table's history, that table's alone.
-    None where no stamp tells of a write."""
     rows_removed: int | None = None
     rows_quarantined: int | None = None
     partitions: tuple[str, ...] = ()
-    """Dagster's partition keys, or else the business dates."""
     sealed: tuple[TableName, ...] = ()
     unsealed: tuple[TableName, ...] = ()
     waived: Mapping[str, str] = field(default_factory=dict)
-    """The checks whose failure was waived, with the reasons."""
 
 
 def history(gate: Gate, table: TableName | None, limit: int | None) -> list[HistoryEntry]:

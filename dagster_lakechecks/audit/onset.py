@@ -25,13 +25,18 @@ _EXPIRED = "Earlier snapshots have expired"
 
 @dataclass(frozen=True)
 class Onset:
-    """Where a check's present run of failures began."""
+    """Where a check's present run of failures began. See `Lake.first_failure`.
+
+    Attributes:
+        result: The failure that was traced.
+        commit: The commit at which it began, as an entry of `Lake.history`.
+        exact: If false, `commit` is only as near as can be told.
+        note: Why it is not exact.
+    """
 
     result: CheckResult
-    """The failure that was traced."""
     commit: HistoryEntry
     exact: bool = True
-    """If false, `commit` is only as near as can be told, and `note` says why."""
     note: str | None = None
 
 

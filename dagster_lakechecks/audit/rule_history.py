@@ -17,15 +17,21 @@ from dagster_lakechecks.rulebook.book import Entry
 
 @dataclass(frozen=True)
 class RuleVersion:
-    """A check as one commit left it."""
+    """A check as one commit left it. See `Lake.rule_history`.
+
+    Attributes:
+        snapshot_id, time, author, message: The commit.
+        change: "added", "changed" or "dropped"; or "found" if it was so by this snapshot, and the
+            commit that made it so has expired.
+        check: The `Check`. None once it is dropped.
+        differences: What differs from the version before: "sql", "nested view", "label", …
+        gated: False for a change that another client made outside the gate.
+    """
 
     snapshot_id: int
     change: Literal["added", "changed", "dropped", "found"]
-    """`found`: it was so by this snapshot, but the commit that made it so has expired."""
     check: Check | None
-    """None once it is dropped."""
     differences: tuple[str, ...] = ()
-    """What differs from the version before: `sql`, `nested view`, `label`, `severity`, …"""
     time: datetime | None = None
     author: str | None = None
     message: str | None = None

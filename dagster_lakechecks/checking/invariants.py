@@ -19,10 +19,25 @@ from dagster_lakechecks.sql.quoting import identifier, literal
 def enforce(
     relation: duckdb.DuckDBPyRelation, checks: Sequence[Rule] | Rule
 ) -> duckdb.DuckDBPyRelation:
-    """The same rows, from a relation that raises an error naming the rule at the first bad one.
+    """Make a DuckDB relation raise an error at the first row that breaks a rule. It needs no lake.
 
-    It takes row rules and `unique`. Nothing runs until the relation is read, and the error is
-    then DuckDB's `InvalidInputException`. `unique` has to see all rows before it gives any.
+    Nothing runs until the relation is read, and only the rows that are read are checked. `unique`
+    sees all rows before it returns any, and may reorder them.
+
+    Args:
+        relation: Any DuckDB relation.
+        checks: A rule, or a list: `unique`, and the rules about each row except `relationships`.
+            They can have no tolerance, and no action but "reject".
+
+    Returns:
+        A relation of the same rows. At a bad one it raises `duckdb.InvalidInputException`.
+
+    Example:
+        digits = enforce(duckdb.sql("FROM range(100) t(n)"), rules.accepted_range("n", max=9))
+        try:
+            digits.fetchall()
+        except duckdb.InvalidInputException as error:
+            assert "A row breaks the rule 'n__accepted_range'" in str(error)
     """
     if not isinstance(relation, duckdb.DuckDBPyRelation):
         raise ConfigError(f"enforce takes a DuckDB relation, not {type(relation).__name__}.")

@@ -31,7 +31,17 @@ from dagster_lakechecks.sql.commands import Command
 
 
 class Transaction:
-    """Writes that pass one gate and make one snapshot. Get one from `Lake.transaction`."""
+    """Writes that pass the gate together and make one snapshot. Get one from `Lake.transaction`.
+
+    The checks run when the `with` block ends. An exception that leaves the block rolls back all
+    of it.
+
+    Example:
+        with lake.transaction() as tx:
+            tx.write("orders", pa.table({"id": [3], "amount": [-5]}), mode="append")
+            tx.sql("UPDATE orders SET amount = abs(amount)")
+        assert tx.commit.report.status == "passed"
+    """
 
     def __init__(self, gate: Gate, passage: Passage, batches: ExitStack) -> None:
         self._gate, self._passage, self._batches = gate, passage, batches
@@ -40,13 +50,22 @@ class Transaction:
 
     @property
     def commit(self) -> Commit:
-        """The outcome, once the `with` block has ended."""
+        """The `Commit`, once the `with` block has ended."""
         if self._commit is None:
             raise ConfigError("The transaction has not committed. Read this after its block.")
         return self._commit
 
     def write(self, table: TableLike, source: object, **options: Unpack[WriteArguments]) -> None:
-        """Like `Lake.write`. A `Query` sees the transaction's earlier writes."""
+        """Write rows to a table, as part of the transaction.
+
+        Args:
+            table, source: As for `Lake.write`. A `Query` sees the transaction's earlier writes.
+            **options: Those of `Lake.write`, except `fail_fast`.
+
+        Example:
+            with lake.transaction() as tx:
+                tx.write("orders", pa.table({"id": [1], "amount": [25]}), mode="merge", key="id")
+        """
         write = self._gate.write_step(table, source, options)
         if options.get("fail_fast"):
             raise ConfigError(
@@ -58,17 +77,47 @@ class Transaction:
         self._passage.run(write, f"load {write.table}")
 
     def sql(self, sql: str, parameters: Parameters = None) -> duckdb.DuckDBPyRelation:
-        """Run one statement, and give its result."""
+        """Run one statement in the transaction, and return its result.
+
+        Args:
+            sql: A query, or a change of rows or of a definition. Scripts, settings and temporary
+                tables are refused; `Lake.gated_connection` is for those.
+            parameters: A list for its `?` markers, or a mapping for its `$name` markers.
+
+        Example:
+            with lake.transaction() as tx:
+                tx.sql("DELETE FROM orders WHERE id = ?", [2])
+                assert tx.sql("SELECT count(*) FROM orders").fetchone() == (1,)
+        """
         self._passage.run(statement := _Statement(sql, parameters), "run the statement")
         connection, namespace = self._gate.database.cursor(), self._passage.summary.book.namespace
         self._reads_files |= side_effects.may_read_outside(sql, namespace)
         return relations.for_reading(connection.from_arrow(statement.rows), namespace)
 
     def add_checks(self, table: TableLike, checks: Sequence[Rule] | Rule) -> None:
-        """Add or change rules. They gate this transaction's writes too."""
+        """Store rules in the same commit. They gate this transaction's writes too.
+
+        Args:
+            table, checks: As for `Lake.add_checks`.
+
+        Example:
+            with lake.transaction() as tx:
+                tx.sql("UPDATE orders SET amount = 0 WHERE amount IS NULL")
+                tx.add_checks("orders", rules.not_null("amount"))
+        """
         self._passage.run(rule_changes.add(self._gate.name(table), checks), "add the checks")
 
     def drop_checks(self, names: str | Sequence[str]) -> None:
+        """Remove checks in the same commit.
+
+        Args:
+            names: A check's name, or a list of names.
+
+        Example:
+            with lake.transaction() as tx:
+                tx.drop_checks("positive")
+                tx.sql("INSERT INTO orders VALUES (3, -5)")
+        """
         self._passage.run(rule_changes.drop(names), "drop the checks")
 
 

@@ -33,19 +33,25 @@ _Commit = Callable[[str, Step, TableName | None], None]
 
 @dataclass(frozen=True)
 class UpkeepReport:
-    """What an upkeep did."""
+    """What `Lake.upkeep` did.
+
+    Attributes:
+        files_compacted: Data files that were merged, or rewritten without their deleted rows.
+        snapshots_expired, rejections_expired: Those that were older than `keep`.
+        old_files_deleted: Files that no snapshot used any more.
+        orphan_files_deleted: Files in the tables' folders that the catalog did not know.
+        cache_files_deleted: Parts of the key index, and saved totals, that no load needs any more.
+        columns_mended: Columns whose statistics were repaired, as they could have hidden rows.
+        notes: What was left undone, and why.
+    """
 
     files_compacted: int = 0
-    """Data files that were merged, or rewritten without their deleted rows."""
     snapshots_expired: int = 0
     old_files_deleted: int = 0
     orphan_files_deleted: int = 0
     notes: tuple[str, ...] = ()
-    """What was left undone, and why."""
     columns_mended: int = 0
-    """Columns whose statistics could have hidden rows from a reader."""
     cache_files_deleted: int = 0
-    """Parts of the key index, and saved totals, that no load needs any more."""
     rejections_expired: int = 0
 
     def __str__(self) -> str:

@@ -23,14 +23,26 @@ def fold(name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class TableName:
-    """A table or a view in the lake."""
+    """A table or a view in the lake. `str` returns "orders", or "shop.orders" outside `main`.
+
+    Attributes:
+        schema, name: The two parts. They compare without regard to the case of ASCII letters.
+    """
 
     schema: str
     name: str
 
     @classmethod
     def parse(cls, table: TableLike, default_schema: str = "main") -> TableName:
-        """Read `"cars"`, `"shop.orders"`, or a pair for a name that holds a dot."""
+        """Read a table's name.
+
+        Args:
+            table: "orders", "shop.orders", or a pair for a name that holds a dot.
+            default_schema: The schema, if `table` names none.
+
+        Example:
+            assert TableName.parse("shop.orders").schema == "shop"
+        """
         if isinstance(table, TableName):
             return table
         if isinstance(table, str):
@@ -46,9 +58,15 @@ class TableName:
 
     @cached_property
     def folded(self) -> tuple[str, str]:
+        """The schema and the name, in the form in which they are compared."""
         return fold(self.schema), fold(self.name)
 
     def to_json(self) -> list[str]:
+        """Return the schema and the name as a list.
+
+        Example:
+            assert TableName.parse("orders").to_json() == ["main", "orders"]
+        """
         return [self.schema, self.name]
 
     def __eq__(self, other: object) -> bool:

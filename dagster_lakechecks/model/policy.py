@@ -19,7 +19,11 @@ Tolerance = int | float | str
 
 @dataclass(frozen=True)
 class Policy:
-    """How a check is judged and shown. The defaults are those of another client's view."""
+    """How a check is judged and shown. The defaults are those of another client's view.
+
+    Attributes:
+        severity, action, warn_above, error_above, reason, dimension, sample: See `help(rules)`.
+    """
 
     severity: Severity = "error"
     action: Action | None = None
@@ -53,27 +57,49 @@ class Policy:
 
     @property
     def effective_action(self) -> Action:
+        """The `action`, or else the default of the severity."""
         return self.action or ("reject" if self.severity == "error" else "flag")
 
     @property
     def has_tolerance(self) -> bool:
+        """Whether it has `warn_above` or `error_above`."""
         return self.warn_above is not None or self.error_above is not None
 
     def with_severity(self, severity: Severity) -> Policy:
-        """A new severity brings its default action, so that a lowered rule stops rejecting."""
+        """Return a copy with another severity, and its default action unless the rule quarantines.
+
+        Args:
+            severity: "error" or "warn".
+
+        Example:
+            assert rules.unique("id").policy.with_severity("warn").effective_action == "flag"
+        """
         if severity == self.severity:
             return self
         action = self.action if self.action == "quarantine" else None
         return replace(self, severity=severity, action=action)
 
     def level(self, n_failing: int, n_rows: int) -> Literal["within", "warning", "broken"]:
-        """Where a count of failing rows stands against the tolerances."""
+        """Say where a count of failures stands against the tolerances.
+
+        Args:
+            n_failing: The count.
+            n_rows: The rows checked, of which a share is taken.
+
+        Example:
+            assert rules.not_null("id", error_above="5%").policy.level(3, 100) == "warning"
+        """
         limit = self.warn_above if self.error_above is None else self.error_above
         if exceeds(n_failing, n_rows, limit):
             return "broken"
         return "warning" if exceeds(n_failing, n_rows, self.warn_above) else "within"
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields that are set, as plain data.
+
+        Example:
+            assert rules.unique("id").policy.to_json()["severity"] == "error"
+        """
         return {name: value for name, value in vars(self).items() if value is not None}
 
 

@@ -21,52 +21,73 @@ IN_PYTHON = "python"
 
 @dataclass(frozen=True)
 class CheckResult:
-    """The outcome of one check."""
+    """The outcome of one check.
+
+    Attributes:
+        name, label, table: The check, its meaning in words, and the table that owns it.
+        status: "passed"; "failed"; "errored" if it could not be evaluated; "skipped" if it does
+            not apply now; or "unsupported" if this release can't evaluate it.
+        severity: As judged, so "warn" also for a count between a rule's two tolerances.
+        action: As judged, after overrides, tolerances and `strict`.
+        scope: Whether the failures of the whole "table" counted, or only those of the "load".
+        n_fail: The failures in the whole table: the rows that the check's view returns.
+        n_new: Those of them that this load caused. None where that can't be told.
+        n_checked: The rows of the table, or of the load in the "load" scope.
+        n_loaded: The rows that the load offered to the check's table. None outside a load.
+        n_quarantined: The rows that it sent to quarantine.
+        value: The measured figure of a rule that has one: a rate, a mean, a lag in seconds.
+        method: "full" if the whole view was read, "incremental" if only what the load changed,
+            and "carried" if nothing had changed since the last count.
+        why_full: Why the whole view had to be read.
+        note: Why the check errored or was skipped, or what is special about its result.
+        sample: A few failing rows, each as a mapping from column to value.
+        sql: The view's SQL.
+        query: SQL to paste into any DuckDB client to see the rows that fail in the lake.
+        failures_path: The file in which `keep_failures` put all the failing rows.
+        fingerprint: Identifies this version of the check.
+        waiver: The reason, if the load waived this check's failure.
+
+    Example:
+        result = lake.run_checks()["positive"]
+        assert (result.status, result.n_fail, result.n_checked) == ("passed", 0, 2)
+    """
 
     name: str
     status: Status
     severity: Severity = "error"
-    """As judged: `warn` also for a count between a rule's two tolerances."""
     action: Action = "reject"
-    """As judged, after overrides, tolerances and `strict`."""
     label: str | None = None
     table: TableName | None = None
     scope: Scope = "table"
     n_fail: int | None = None
-    """The rows that the whole view returns."""
     n_new: int | None = None
-    """Those of them that this load brought. None where that can't be told."""
     n_checked: int | None = None
-    """The rows of the table, or of the load in the `load` scope."""
     n_quarantined: int = 0
     value: float | None = None
-    """The measured figure of a rule that has one: a rate, a mean, a lag in seconds."""
     method: Method = "full"
     why_full: str | None = None
     note: str | None = None
-    """Why the check errored or was skipped, or what is special about its verdict."""
     sample: tuple[Mapping[str, Cell], ...] = ()
     sql: str | None = None
     query: str | None = None
-    """SQL to paste into any DuckDB client to see the rows that fail in the lake."""
     failures_path: str | None = None
     fingerprint: str | None = None
     n_loaded: int | None = None
-    """The rows that the load offered to the check's table. None outside a load."""
     waiver: str | None = None
-    """The reason for which the load was let past this check's failure."""
 
     @property
     def n_older(self) -> int | None:
-        """The failing rows that are not this load's. None where that can't be told."""
+        """The failures that are not this load's. None where that can't be told."""
         return None if self.n_fail is None or self.n_new is None else self.n_fail - self.n_new
 
     @property
     def ok(self) -> bool:
+        """Whether it passed or was skipped."""
         return self.status in ("passed", "skipped")
 
     @property
     def rejects(self) -> bool:
+        """Whether it rejects a load."""
         return not self.ok and self.action == "reject"
 
     def __str__(self) -> str:
@@ -95,13 +116,21 @@ def counted(count: int, noun: str) -> str:
 
 @dataclass(frozen=True)
 class Report:
-    """The results of a set of checks. Iterate over it, or index it by a check's name."""
+    """The results of a set of checks. Print it, iterate over it, or index it by a check's name.
+
+    Attributes:
+        results: A `CheckResult` for each check.
+        snapshot_id: The snapshot that was checked, or that a load was written on top of.
+        seconds: The time spent planning and evaluating the checks.
+
+    Example:
+        report = lake.run_checks()
+        assert report["positive"].ok and not report.failures
+    """
 
     results: tuple[CheckResult, ...] = ()
     snapshot_id: int | None = None
-    """The snapshot that was checked, or that a load was written on top of."""
     seconds: float = field(default=0.0, compare=False)
-    """The time spent planning and evaluating the checks."""
 
     @property
     def failures(self) -> tuple[CheckResult, ...]:
@@ -110,12 +139,25 @@ class Report:
 
     @property
     def status(self) -> ReportStatus:
+        """The overall outcome: "passed", "warned", "failed" or "unvalidated".
+
+        It is "warned" if only warnings failed and none of them rejects. It is "unvalidated" if no
+        check applied, which is not a pass.
+        """
         if failures := self.failures:
             grave = any(result.severity == "error" or result.rejects for result in failures)
             return "failed" if grave else "warned"
         return "passed" if any(r.status == "passed" for r in self.results) else "unvalidated"
 
     def get(self, name: str) -> CheckResult | None:
+        """Return a check's result, or None if the report has none.
+
+        Args:
+            name: The check's name, in any letter case.
+
+        Example:
+            assert lake.run_checks().get("no_such_check") is None
+        """
         return next((result for result in self.results if fold(result.name) == fold(name)), None)
 
     def __getitem__(self, name: str) -> CheckResult:
@@ -138,48 +180,73 @@ class Report:
 
 
 class PartitionSize(NamedTuple):
-    """The rows that a load offered to one partition."""
+    """How many rows a load offered to one partition, for `rules.volume_change`.
+
+    Attributes:
+        rows: The number of rows.
+        series: A digest of the partition's values other than times, or "whole" for a batch with
+            no partition. None where the stamp does not say.
+        start: Its date or time, in ISO form.
+    """
 
     rows: int
     series: str | None = None
-    """A digest of its values that are no times, or `WHOLE`. None where the stamp does not say."""
     start: str | None = None
-    """Its date or time, in ISO form."""
 
 
 @dataclass(frozen=True)
 class TableWrite:
-    """What one load did to one table."""
+    """What one load did to one table.
+
+    Attributes:
+        table, table_id: The table, and DuckLake's id for it.
+        mode: "replace", "append", "merge", "sql" for a statement, or "retry" for quarantined rows.
+        rows: The rows that were written, or that a statement changed.
+        rows_removed: The rows that a replace deleted or a merge updated.
+        rows_quarantined: The rows that went to quarantine instead.
+        rows_left_out: The rows of a change feed that were not written: deletes, and outdated rows.
+        schema_changes: Each change to the table's columns, in words.
+        load_id, business_date: As they were given.
+        already_loaded: The `load_id` had been loaded before, so this write was left out.
+        digest: That of the table's contents, if the lake has `digest=True`.
+        is_batch: A gated connection's SQL brought these rows, and rules about loads judge them.
+        partitions: The size of each partition. None in the stamps of earlier releases.
+    """
 
     table: TableName
     mode: str
-    """`replace`, `append`, `merge`, `sql` for a statement, or `retry` for quarantined rows."""
     rows: int
-    """The rows that landed, or that a statement changed."""
     rows_removed: int = 0
-    """The rows that a replace deleted or a merge updated."""
     rows_quarantined: int = 0
     table_id: int | None = None
     schema_changes: tuple[str, ...] = ()
     load_id: str | None = None
     already_loaded: bool = False
-    """The `load_id` had landed before, so this write was left out."""
     business_date: str | None = None
     digest: str | None = None
     is_batch: bool = False
-    """A gated connection's SQL brought these rows, and rules about loads take them for one."""
     rows_left_out: int = 0
-    """The rows of a change feed that did not land: deletes, and those that a newer one outdated."""
     partitions: tuple[PartitionSize, ...] | None = field(default=(), repr=False)
-    """None in the stamps of earlier releases."""
 
 
 @dataclass(frozen=True)
 class Commit:
-    """A load that the gate let through."""
+    """A load that the gate let through.
+
+    Attributes:
+        snapshot_id: The new snapshot, or the current one where `changed` is false.
+        report: The results of the checks, which may include flagged failures and warnings.
+        changed: Whether a snapshot was made. A dry run makes none, nor does a load that changes
+            nothing.
+        writes: What each write did to its table: its `rows`, `rows_removed` and so on.
+        dry_run: Whether it was rolled back, as a dry run.
+
+    Example:
+        commit = lake.write("orders", pa.table({"id": [3], "amount": [5]}), mode="append")
+        assert (commit.report.status, commit.writes[0].rows) == ("passed", 1)
+    """
 
     snapshot_id: int
-    """The new snapshot, or the current one where `changed` is false."""
     report: Report
     changed: bool = True
     writes: tuple[TableWrite, ...] = ()

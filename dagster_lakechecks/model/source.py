@@ -23,9 +23,16 @@ def detached(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Query:
-    """One SELECT over the lake. Its rows never pass through Python.
+    """A SELECT over the lake, as the source of a write. Its rows never pass through Python.
 
-    `parameters` are bound to its `?` or `$name` markers.
+    Pass it to `Lake.write`, or return it from an asset. It runs in UTC.
+
+    Args:
+        sql: One SELECT.
+        parameters: A list for its `?` markers, or a mapping for its `$name` markers.
+
+    Example:
+        lake.write("large_orders", Query("FROM orders WHERE amount > ?", [30]))
     """
 
     sql: str
@@ -40,7 +47,16 @@ class Query:
 
 @dataclass(frozen=True)
 class Window:
-    """The times from `start` up to, but not including, `end`."""
+    """A span of time, as a value in the `partition` of a write.
+
+    Args:
+        start: The first date or time in it.
+        end: The first one after it.
+
+    Example:
+        january = Window(date(2024, 1, 1), date(2024, 2, 1))
+        lake.write("visits", pa.table({"day": [date(2024, 1, 31)]}), partition={"day": january})
+    """
 
     start: date
     end: date

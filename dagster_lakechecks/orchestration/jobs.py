@@ -29,9 +29,20 @@ def build_checks_job(
     kinds: str | Sequence[str] = (),
     names: str | Sequence[str] = (),
 ) -> Any:
-    """A job that evaluates what `build_lake_checks` gave afresh, and materializes nothing.
+    """Build a job that evaluates checks afresh, and materializes nothing.
 
-    `kinds`, such as "freshness", and `names` narrow it to the checks that match either.
+    A blocking check that fails also fails the run.
+
+    Args:
+        checks: What `build_lake_checks` returned.
+        name: The job's name.
+        kinds: Only the checks made by these functions of `rules`, such as "freshness". Another
+            client's view is of the kind "view".
+        names: Only the checks of these names. With `kinds` too, a check may match either.
+
+    Example:
+        checks = build_lake_checks(LakeResource(path="lake"), [dg.AssetSpec("orders")])
+        job = build_checks_job(checks, kinds="unique")
     """
     kinds, names = as_names("kinds", kinds), as_names("names", names)
     for kind in kinds:
@@ -72,7 +83,18 @@ def build_checks_schedule(
     execution_timezone: str = "UTC",
     default_status: dg.DefaultScheduleStatus = dg.DefaultScheduleStatus.STOPPED,
 ) -> dg.ScheduleDefinition:
-    """`build_checks_job` on a schedule, for rules that fail with time alone."""
+    """Build a job of checks with a schedule, for rules that can fail with time alone.
+
+    Args:
+        checks, name, kinds, names: As for `build_checks_job`. The schedule brings its own job.
+        cron_schedule: When it runs, as a cron expression.
+        execution_timezone: The time zone of that expression.
+        default_status: Whether the schedule starts turned on.
+
+    Example:
+        checks = build_lake_checks(LakeResource(path="lake"), [dg.AssetSpec("orders")])
+        hourly = build_checks_schedule(checks, "0 * * * *", kinds="freshness")
+    """
     job = build_checks_job(checks, name=name, kinds=kinds, names=names)
     return dg.ScheduleDefinition(
         job=job,
@@ -92,9 +114,17 @@ def build_upkeep_job(
     max_deleted: float | None = None,
     resource_key: str = "lake",
 ) -> dg.JobDefinition:
-    """A job that calls `Lake.upkeep`. One run's config can give it other figures.
+    """Build a job that compacts files, expires snapshots and deletes unused files.
 
-    With no `keep` or `grace`, the lake's stored retention holds, or else 30 days and 1 day.
+    Args:
+        name: The job's name.
+        keep, grace, max_deleted: As for `Lake.upkeep`. One run's config can change them, as
+            `keep_days`, `grace_days` and `max_deleted`.
+        resource_key: The key under which the definitions hold the `LakeResource`.
+
+    Example:
+        job = build_upkeep_job(keep=timedelta(days=14))
+        job.execute_in_process(resources={"lake": LakeResource(path="lake")})
     """
     require_valid(keep, grace, max_deleted)
     schema = {
@@ -142,7 +172,15 @@ def build_upkeep_schedule(
     execution_timezone: str = "UTC",
     default_status: dg.DefaultScheduleStatus = dg.DefaultScheduleStatus.STOPPED,
 ) -> dg.ScheduleDefinition:
-    """`build_upkeep_job` on a schedule."""
+    """Build the job of `build_upkeep_job` with a schedule.
+
+    Args:
+        cron_schedule, execution_timezone, default_status: As for `build_checks_schedule`.
+        name, keep, grace, max_deleted, resource_key: As for `build_upkeep_job`.
+
+    Example:
+        nightly = build_upkeep_schedule("0 3 * * *", keep=timedelta(days=14))
+    """
     job = build_upkeep_job(
         name=name, keep=keep, grace=grace, max_deleted=max_deleted, resource_key=resource_key
     )

@@ -37,7 +37,22 @@ _open_blocks: dict[tuple[int, str], GatedConnection] = {}
 
 
 class LakeResource(ThirdPartyResource, OptionsAsConfig):  # type: ignore[misc,valid-type]
-    """A DuckLake whose writes pass through its checks. It takes the options of `Lake`."""
+    """A lake as a Dagster resource. Give it to `LakeIOManager`, or use it in an asset's body.
+
+    It is a `DuckDBResource`, so it can stand in for one. Run config replaces all of its options.
+
+    Args:
+        **options: Those of `Lake`; see `help(Lake)`. Text options take a `dg.EnvVar`.
+        gate_connections: Make `get_connection` return a gated connection.
+        connection_config: dagster-duckdb's name for `settings`.
+        postgres: In run config and YAML, the fields of `catalog=Postgres(…)`.
+
+    Example:
+        resource = LakeResource(path="lake", strict=True)
+        defs = dg.Definitions(
+            resources={"lake": resource, "io_manager": LakeIOManager(lake=resource)}
+        )
+    """
 
     database: str = pydantic.Field(default=":memory:", description="Unused. See path and catalog.")
     gate_connections: bool = pydantic.Field(
@@ -62,7 +77,14 @@ class LakeResource(ThirdPartyResource, OptionsAsConfig):  # type: ignore[misc,va
 
     @classmethod
     def configure_at_launch(cls, **options: Any) -> Any:
-        """A lake whose run config gives, or changes, some of its options."""
+        """Make a resource whose run config gives, or changes, some of its options.
+
+        Args:
+            **options: Those of `LakeResource`. They hold unless the run config changes them.
+
+        Example:
+            defs = dg.Definitions(resources={"lake": LakeResource.configure_at_launch(strict=True)})
+        """
         with naming_bad_options("LakeResource"):
             return super().configure_at_launch(**as_run_config(cls._as_config(options)))
 
@@ -77,24 +99,51 @@ class LakeResource(ThirdPartyResource, OptionsAsConfig):  # type: ignore[misc,va
 
     @contextmanager
     def get_lake(self) -> Iterator[Lake]:
-        """The lake, whose writes are gated. Relations that it gives outlive the block.
+        """Open the `Lake` for a `with` block. Relations that it returns outlive the block.
 
-        In an asset, they carry its declared rules, its options, its partition and its run.
+        In an asset, a write of the asset's table carries its rules, its options and its partition.
+
+        Example:
+            @dg.asset(metadata=lake_table(checks=[rules.unique("id")]))
+            def customers(lake: LakeResource) -> None:
+                with lake.get_lake() as opened:
+                    opened.write("customers", pa.table({"id": [1, 2]}))
+
+            dg.materialize([customers], resources={"lake": LakeResource(path="lake")})
         """
         with opened(self) as gate:
             yield lake_over(body.for_this_step(gate, default_schema(self)))
 
     @contextmanager
     def gated_connection(self, **options: Any) -> Iterator[GatedConnection]:
-        """`Lake.gated_connection`, carrying what the running asset declares. See docs/sql.md."""
+        """Open a DuckDB connection whose `with` block is one gated transaction.
+
+        In an asset, a write of the asset's table carries its rules, its options and its partition.
+
+        Args:
+            **options: Those of `Lake.gated_connection`.
+
+        Example:
+            @dg.asset(metadata=lake_table(checks=[rules.unique("id")]))
+            def big(lake: LakeResource) -> None:
+                with lake.gated_connection() as con:
+                    con.execute("CREATE OR REPLACE TABLE big AS FROM orders WHERE amount > 30")
+
+            dg.materialize([big], resources={"lake": LakeResource(path="lake")})
+        """
         with self.get_lake() as lake, lake.gated_connection(**options) as connection:
             yield connection
 
     @contextmanager
     def get_connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        """A connection with the lake current. Its writes are gated only with `gate_connections`.
+        """Open a DuckDB connection for a `with` block, as dagster-duckdb does.
 
-        It stays open for as long as a relation needs it, so that an asset can return one.
+        Its writes are gated only if the resource has `gate_connections=True`. It stays open for as
+        long as a relation needs it, so that an asset can return one.
+
+        Example:
+            with LakeResource(path="lake").get_connection() as con:
+                assert con.sql("SELECT count(*) FROM orders").fetchone() == (2,)
         """
         if not self.gate_connections:
             with opened(self) as gate, body.warning_of_ungated_writes(gate, default_schema(self)):
@@ -117,21 +166,42 @@ class LakeResource(ThirdPartyResource, OptionsAsConfig):  # type: ignore[misc,va
     ) -> list[dg.MaterializeResult[Any]]:
         """Write the tables of a `multi_asset` in one gated commit: all of them, or none.
 
-        `sources` gives the rows for each asset key. `options` are those of `lake_table`, and hold
-        for all the tables in this load. Yield the results from the asset.
+        Each is written as its own `lake_table` says, upstream tables first. Assets that the run did
+        not select are left out.
+
+        Args:
+            context: The asset's context.
+            sources: The rows for each asset key, in any form that `Lake.write` takes.
+            **options: Options of `lake_table` for this load, which hold for all the tables. They
+                can't change a table's name, partitions or checks.
+
+        Returns:
+            A result for each asset, for you to yield.
+
+        Example:
+            @dg.multi_asset(specs=[dg.AssetSpec("invoices"), dg.AssetSpec("lines")])
+            def billing(context: dg.AssetExecutionContext, lake: LakeResource):
+                sources = {"invoices": pa.table({"id": [1]}), "lines": pa.table({"invoice": [1]})}
+                yield from lake.write_assets(context, sources, message="Bill January")
+
+            dg.materialize([billing], resources={"lake": LakeResource(path="lake")})
         """
         with opened(self) as gate:
             return multi_asset.write(gate, default_schema(self), context, sources, options)
 
     def stream_dbt(self, invocation: Any, events: Iterable[Any] | None = None) -> Iterator[Any]:
-        """dagster-dbt's events, with the gate's results on each model's asset. See docs/dbt.md.
+        """Yield dagster-dbt's events, with the gate's results on each model's asset.
+
+        The dbt profile must list the plugin `dagster_lakechecks.dbt`, which gates the models.
 
         Args:
             invocation: What `DbtCliResource.cli` returned.
             events: Its events, if they are more than `invocation.stream()`.
 
         Example:
-            yield from lake.stream_dbt(dbt.cli(["build"], context=context))
+            @dbt_assets(manifest="target/manifest.json")
+            def models(context: dg.AssetExecutionContext, dbt: DbtCliResource, lake: LakeResource):
+                yield from lake.stream_dbt(dbt.cli(["build"], context=context))
         """
         events = invocation.stream() if events is None else events
         return dbt_runs.stream(partial(opened, self), invocation.target_path, events)

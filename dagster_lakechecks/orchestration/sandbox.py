@@ -24,7 +24,21 @@ from dagster_lakechecks.orchestration.tables import plain
 
 @dataclass(frozen=True)
 class CheckOutcome:
-    """A check's result as the Checks tab shows it."""
+    """A check's result as Dagster's Checks tab shows it.
+
+    Attributes:
+        name, asset, partition: The check, its asset's key as text, and the partition, if any.
+        passed: Whether it passed.
+        severity: "error" or "warn".
+        description: The result in words.
+        status, n_fail, sample: As in a `CheckResult`.
+        metadata: All of the result's metadata, as plain values.
+
+    Example:
+        with Sandbox("lake") as sandbox:
+            check = sandbox.run_checks([dg.AssetSpec("orders")])["positive"]
+        assert (check.asset, check.passed, check.n_fail) == ("orders", True, 0)
+    """
 
     name: str
     asset: str
@@ -40,22 +54,35 @@ class CheckOutcome:
 
 @dataclass(frozen=True)
 class RunOutcome:
-    """What a run did. `outcome[name]` is the result of a check."""
+    """What a run did. `outcome[name]` is the `CheckOutcome` of a check.
+
+    Attributes:
+        run_id: The run.
+        success: Whether it succeeded.
+        materialized: The keys of the assets that it materialized, as text.
+        rejections: The error of each load that the gate rejected.
+        checks: The result of each check.
+
+    Example:
+        with Sandbox("lake") as sandbox:
+            outcome = sandbox.run_checks([dg.AssetSpec("orders")])
+        assert outcome.success and not outcome.failed
+    """
 
     run_id: str
     success: bool
     materialized: frozenset[str]
     rejections: tuple[str, ...]
-    """The error of each load that the gate rejected."""
     checks: tuple[CheckOutcome, ...]
 
     @property
     def rejected(self) -> bool:
+        """Whether the gate rejected a load."""
         return bool(self.rejections)
 
     @property
     def failed(self) -> set[str]:
-        """The names of the checks that did not pass."""
+        """The names of the checks that did not pass, warnings included."""
         return {check.name for check in self.checks if not check.passed}
 
     def __getitem__(self, name: str) -> CheckOutcome:
@@ -70,7 +97,24 @@ class RunOutcome:
 
 
 def run_outcome(instance: dg.DagsterInstance, run_id: str) -> RunOutcome:
-    """Read from the instance's log, since a run's own result lacks a rejected load's checks."""
+    """Read the `RunOutcome` of a run that you executed yourself.
+
+    Dagster's own result lacks the checks of a rejected load, so this reads the instance's log.
+
+    Args:
+        instance: The instance that the run used.
+        run_id: The run.
+
+    Example:
+        @dg.asset
+        def orders() -> pa.Table:
+            return pa.table({"id": [3], "amount": [-5]})
+
+        instance = dg.DagsterInstance.ephemeral()
+        resources = {"io_manager": LakeIOManager(lake=LakeResource(path="lake"))}
+        run = dg.materialize([orders], instance=instance, resources=resources, raise_on_error=False)
+        assert run_outcome(instance, run.run_id).rejected
+    """
     if (run := instance.get_run_by_id(run_id)) is None:
         raise ConfigError(f"The instance has no run {run_id}. Give the one that it was run with.")
     made = dagster_internals.event_data(instance, run_id, dg.DagsterEventType.ASSET_MATERIALIZATION)
@@ -85,7 +129,19 @@ def run_outcome(instance: dg.DagsterInstance, run_id: str) -> RunOutcome:
 
 
 class Sandbox:
-    """A lake and a Dagster instance that last for one test. It takes `LakeResource`'s options."""
+    """A lake and a Dagster instance for one test. Runs are real, and go through the gate.
+
+    Args:
+        path: The lake's folder. By default a temporary one, which goes when the `with` block ends.
+        **options: Those of `LakeResource`.
+
+    Attributes:
+        resource, instance: The `LakeResource` and the `DagsterInstance`, for your own definitions.
+
+    Example:
+        with Sandbox(strict=True) as sandbox:
+            sandbox.lake.write("raw_orders", pa.table({"amount": [5, -3]}))
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None = None, **options: Any) -> None:
         with ExitStack() as stack:
@@ -103,7 +159,7 @@ class Sandbox:
 
     @cached_property
     def lake(self) -> Lake:
-        """To put tables in before a run, and to read them afterwards."""
+        """The `Lake`, to put tables in before a run and to read them afterwards."""
         return self._stack.enter_context(self.resource.get_lake())
 
     def materialize(
@@ -115,7 +171,28 @@ class Sandbox:
         resources: Mapping[str, Any] | None = None,
         run_config: Any = None,
     ) -> RunOutcome:
-        """Run assets with their checks. A rejection is an outcome; any other error is raised."""
+        """Run assets with their checks.
+
+        A rejected load, a dry run and a failed check are outcomes. Any other error is raised, so
+        that a test can't take a bug for a rejection.
+
+        Args:
+            assets: The assets. List a `dg.AssetSpec` for a table that is only read.
+            selection: Which of them to run, as for `dg.define_asset_job`. By default, all.
+            partition_key: The partition to run.
+            resources: More resources, beside the sandbox's `lake`, `io_manager` and
+                `lake_io_manager`.
+            run_config: The run's config.
+
+        Example:
+            @dg.asset(metadata=lake_table(checks=[rules.unique("id")]))
+            def customers() -> pa.Table:
+                return pa.table({"id": [1, 1]})
+
+            with Sandbox() as sandbox:
+                outcome = sandbox.materialize([customers])
+            assert outcome.rejected and outcome.failed == {"customers__id__unique"}
+        """
         assets = [assets] if isinstance(assets, Asset) else list(assets)
         errors: list[BaseException] = []
 
@@ -152,7 +229,17 @@ class Sandbox:
     def run_checks(
         self, assets: Iterable[Asset], *, resources: Mapping[str, Any] | None = None
     ) -> RunOutcome:
-        """Evaluate the assets' checks on the lake as it stands, as "Execute" does."""
+        """Evaluate the assets' checks on the lake as it stands, as "Execute" in the UI does.
+
+        Args:
+            assets, resources: As for `materialize`.
+
+        Example:
+            customers = dg.AssetSpec("customers", metadata=lake_table(checks=[rules.unique("id")]))
+            with Sandbox() as sandbox:
+                sandbox.lake.write("customers", pa.table({"id": [1, 1]}))
+                assert sandbox.run_checks([customers]).failed == {"customers__id__unique"}
+        """
         selection = dg.AssetSelection.all_asset_checks()
         return self.materialize(assets, selection=selection, resources=resources)
 

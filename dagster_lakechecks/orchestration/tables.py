@@ -55,10 +55,33 @@ def lake_table(
     waive: Mapping[str, str] | None = None,
     **options: Unpack[WriteArguments],
 ) -> dict[str, Any]:
-    """Asset metadata that says how the asset is written and checked. It is plain JSON.
+    """Return asset metadata that says how the asset's table is written and checked.
 
-    It takes the options of `Lake.write`; docs/dagster.md has the others. As the metadata of an
-    `Output`, it changes them for that one load.
+    It is a plain dict, so you can add your own entries. The asset's `checks` are stored by its next
+    load, which also drops those that it no longer declares. As the metadata of a `dg.Output`, it
+    changes the options of that one load, but not the table, its partitions or its checks.
+
+    Args:
+        table: The table's name. By default it is the last part of the asset's key.
+        schema: Its schema. By default the resource's, or else the part of the key before the last,
+            or else `main`.
+        partition_expr: The column or SQL expression that the asset's partitions slice by. For
+            multi-partitions, a mapping with one for each dimension.
+        partitioned_checks: Show check results for each partition, which Dagster calls a preview.
+        backlog_check: Add the check `no_bad_rows_left`, which warns while rows of the table fail a
+            check or wait in quarantine. It blocks nothing.
+        sealed: Seal the table with its next load; see `Lake.seal`.
+        renamed_from: The table's old name. The next run renames it.
+        renamed_columns: A mapping from old column names to new. The next run renames them.
+        author, message, metadata, waive: As for `Lake.write`.
+        dry_run: Run the gate and roll back. The step then fails, so nothing downstream runs.
+        **options: Those of `Lake.write`, such as `checks`, `mode` and `key`, except `partition`
+            and `origin`. See `help(Lake.write)`.
+
+    Example:
+        @dg.asset(metadata=lake_table(mode="merge", key="id", checks=[rules.not_null("name")]))
+        def customers() -> pa.Table:
+            return pa.table({"id": [1, 2], "name": ["Ann", "Bo"]})
     """
     if "partition" in options:
         raise ConfigError(

@@ -35,17 +35,22 @@ _LEAST_DISTINCT_SHARE_OF_A_KEY = 0.5
 
 @dataclass(frozen=True)
 class Suggestion:
-    """A rule that nothing has applied."""
+    """A proposed rule, which is not stored yet. See `Lake.suggest`.
+
+    Attributes:
+        name: The name that it would have as a check.
+        rule: The rule, ready for `Lake.add_checks`.
+        reason: The use of the column that calls for it.
+        n_fail: Its failures in today's data.
+        python, yaml: The rule as text, to paste into a list of rules.
+    """
 
     name: str
     rule: Rule
     reason: str
     n_fail: int
-    """Its count on today's data."""
     python: str
-    """An item for a list of rules."""
     yaml: str
-    """An item for a YAML list of rules."""
 
 
 def suggest(gate: Gate, table: TableName, readers: Readers) -> list[Suggestion]:

@@ -51,7 +51,21 @@ def open_connection(gate: Gate, options: CommitOptions) -> Iterator[GatedConnect
 
 
 class GatedConnection:
-    """It does what a DuckDB connection does. Get one from `Lake.gated_connection`."""
+    """A DuckDB connection whose `with` block is one gated load. See `Lake.gated_connection`.
+
+    It has the methods of `duckdb.DuckDBPyConnection`, and `outcome`. The differences:
+
+    - Only the end of the block commits; COMMIT does not. To abandon the block, raise an exception.
+    - Cursors share the transaction, and results are read whole into memory.
+    - Temporary tables and registered frames are dropped before the checks run.
+    - Other attached databases are read-only. CHECKPOINT and DuckLake's maintenance are refused.
+
+    Example:
+        new = pa.table({"id": [3], "amount": [5]})
+        with lake.gated_connection() as con:
+            con.execute("INSERT INTO orders FROM new")
+        assert con.outcome.writes[0].rows == 1
+    """
 
     def __init__(self, block: Block) -> None:
         self._block = block
@@ -63,7 +77,7 @@ class GatedConnection:
 
     @property
     def outcome(self) -> Commit:
-        """What was committed, once the `with` block has ended."""
+        """The `Commit`, once the `with` block has ended."""
         if self._block.outcome is None:
             raise ConfigError("The connection has not committed. Read this after its block.")
         return self._block.outcome

@@ -44,10 +44,20 @@ Asset = dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset
 def build_lake_checks(
     lake: DefinedLake, assets: Iterable[Asset], *, resource_key: str = "lake"
 ) -> list[dg.AssetChecksDefinition]:
-    """Asset checks for the rules that these assets declare, and the catalog's views on them.
+    """Build asset checks for the rules that assets declare, and the lake's checks on their tables.
 
-    It reads the lake, and never creates or writes one. `resource_key` is where the definitions
-    hold `lake`.
+    After a gated load they show the gate's results. Run on their own, they evaluate afresh. A check
+    is blocking if its action is "reject". Building reads the lake, and never creates or writes it.
+
+    Args:
+        lake: The `LakeResource`.
+        assets: The assets. List a `dg.AssetSpec` for a table that Dagster does not write.
+        resource_key: The key under which the definitions hold `lake`.
+
+    Example:
+        resource, assets = LakeResource(path="lake"), [dg.AssetSpec("orders")]
+        checks = build_lake_checks(resource, assets)
+        defs = dg.Definitions(assets=assets, asset_checks=checks, resources={"lake": resource})
     """
     known, is_placed = as_defined(lake, "build_lake_checks")
     listed = [assets] if isinstance(assets, Asset) else list(assets)
@@ -60,9 +70,16 @@ def build_lake_checks(
 
 @typed
 def list_left_behind(lake: DefinedLake, assets: Iterable[Asset]) -> list[Check]:
-    """The stored rules of a table that is gone, or of an asset that is not among `assets`.
+    """List the stored checks of a table that is gone, or of an asset that is not among `assets`.
 
-    Give the assets of every code location that writes the lake. `Lake.drop_checks` drops a rule.
+    Args:
+        lake: The `LakeResource`.
+        assets: The assets of every code location that writes the lake.
+
+    Example:
+        lake.connection().execute("DROP TABLE orders")
+        left = list_left_behind(LakeResource(path="lake"), assets=[])
+        lake.drop_checks([check.name for check in left])
     """
     known, _ = as_defined(lake, "list_left_behind")
     return left_behind_by(known, asset_tables(known, assets).values())

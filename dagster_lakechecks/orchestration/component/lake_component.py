@@ -77,7 +77,39 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
     """A DuckLake with its tables as assets and its rules as asset checks.
 
     It gives the project a LakeResource and a LakeIOManager whose loads the rules gate, and it pins
-    the lake's list of checks until `dg utils refresh-defs-state`.
+    the lake's list of checks until `dg utils refresh-defs-state`. To add one, run
+    `dg scaffold defs dagster_lakechecks.LakeComponent lake --path lake`.
+
+    Args:
+        lake: The options of `LakeResource`. Give a secret as `{env: NAME}`.
+        tables: Tables by name. Each may have `rules`, `sealed`, `renamed_from`, `renamed_columns`
+            and, if no asset writes it, a `key` and a `description`. In a rule, `rule` names a
+            function of `rules`, and the other keys are its arguments.
+        rules_from: ODCS contracts and dbt's files to read rules from, relative to the project.
+        all_tables: Show every table of the lake as an asset.
+        severities: `error` or `warn` by a check's name, in place of its own severity.
+        key_prefix, group_name: For the assets of tables that Dagster does not write.
+        sensor: Adds `build_commit_sensor`. It takes `minimum_interval_seconds` and `running`.
+        schedules: Schedules of checks, by name. Each takes `cron_schedule`, `execution_timezone`,
+            `kinds`, `names` and `running`.
+        upkeep: A schedule for `Lake.upkeep`. It takes `cron_schedule`, `execution_timezone`,
+            `keep_days`, `grace_days`, `max_deleted` and `running`.
+        resource_key: The key of the `LakeResource`.
+        io_manager_key: The key of the `LakeIOManager`, by default `<resource_key>_io_manager`.
+            `io_manager` makes it the project's default.
+        assets_from: The paths in the defs folder that hold this lake's assets. By default, all.
+        defs_state: Where Dagster keeps the pinned list. By default, in a local file.
+
+    Example:
+        type: dagster_lakechecks.LakeComponent
+        attributes:
+          lake: {path: lake}
+          io_manager_key: io_manager
+          tables:
+            orders:
+              rules:
+                - {rule: unique, columns: id}
+          sensor: {}
     """
 
     lake: Annotated[

@@ -43,13 +43,33 @@ _connection_of_step: weakref.WeakValueDictionary[Any, duckdb.DuckDBPyConnection]
 
 
 class LakeIOManager(dg.ConfigurableIOManager):
-    """Writes each asset to a lake in a transaction that checks itself."""
+    """Writes each asset to a lake through the gate, and loads inputs from it.
+
+    An asset returns any source that `Lake.write` takes, and `lake_table` says how it is written. A
+    rejected load fails the step with no retry, so nothing downstream runs.
+
+    An input's annotation chooses its type: `pa.Table`, `pa.RecordBatchReader`, `pd.DataFrame`,
+    `pl.DataFrame`, `pl.LazyFrame` or `duckdb.DuckDBPyRelation`. The metadata of its `dg.AssetIn`
+    may give the `columns` to load, and `pinned` in place of `pin_inputs`.
+
+    Args:
+        lake: The `LakeResource`.
+        default_input: The type of an input with no annotation: "arrow" (the default), "pandas",
+            "polars" or "duckdb".
+        pin_inputs: Read each input at the snapshot of its materialization, not at the latest.
+
+    Example:
+        @dg.asset(metadata=lake_table(checks=[rules.unique("id")]))
+        def customers() -> pa.Table:
+            return pa.table({"id": [1, 2]})
+
+        io_manager = LakeIOManager(lake=LakeResource(path="lake"))
+        dg.materialize([customers], resources={"io_manager": io_manager})
+    """
 
     lake: dg.ResourceDependency[LakeResource]
     default_input: Literal["arrow", "pandas", "polars", "duckdb"] = "arrow"
-    """What an input with no annotation is loaded as."""
     pin_inputs: bool = False
-    """Read each input at the snapshot of its materialization, not at the lake's latest."""
 
     _launched: LakeResource | None = pydantic.PrivateAttr(default=None)
 

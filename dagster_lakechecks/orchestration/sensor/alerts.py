@@ -34,13 +34,20 @@ def build_alert_sensor(
     minimum_interval_seconds: int = 30,
     default_status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.STOPPED,
 ) -> dg.SensorDefinition:
-    """A sensor that calls `notify` once for each rejected, flagged, warned or quarantined load.
+    """Build a sensor that alerts you to each rejected, flagged, warned or quarantined load.
 
-    It is given a few lines of plain text, with no sample of rows, when the load's run has ended.
-    If it raises an error, the next tick calls it again. With `webserver_url` the text links to the
-    run.
+    A load with warnings is a successful run, so an alert on failed runs would miss it.
 
-        build_alert_sensor(print, webserver_url="http://localhost:3000")
+    Args:
+        notify: Called once for each such load, when its run has ended, with a few lines of plain
+            text that hold no sample of rows. If it raises an error, the next tick calls it again.
+        name: The sensor's name.
+        webserver_url: The address of Dagster's UI. With it, the text links to the run.
+        minimum_interval_seconds: The least time between two ticks.
+        default_status: Whether the sensor starts turned on.
+
+    Example:
+        alerts = build_alert_sensor(print, webserver_url="http://localhost:3000")
     """
     require_type("notify", notify, Callable)
 

@@ -36,11 +36,22 @@ def build_commit_sensor(
     minimum_interval_seconds: int = 30,
     default_status: dg.DefaultSensorStatus = dg.DefaultSensorStatus.STOPPED,
 ) -> dg.SensorDefinition:
-    """A sensor for the commits that Dagster did not make.
+    """Build a sensor that tells Dagster about the commits of other clients.
 
-    An asset whose table changed gets a materialization, and the checks that read what changed get
-    a run: of `<name>_checks`, or of `<name>_unloaded_checks` where Dagster has not loaded them.
-    `job` starts once every blocking check on a changed table, or on one of its inputs, has passed.
+    An asset whose table changed gets a materialization, and the checks that read the table run.
+
+    Args:
+        lake: The `LakeResource`.
+        assets: The assets to watch, as for `build_lake_checks`.
+        name: The sensor's name. Checks run in the job `<name>_checks`, or in
+            `<name>_unloaded_checks` if Dagster has not loaded them yet.
+        job: An unpartitioned job to start after a change, once every blocking check on the changed
+            tables and on the job's inputs has passed.
+        minimum_interval_seconds: The least time between two ticks.
+        default_status: Whether the sensor starts turned on.
+
+    Example:
+        sensor = build_commit_sensor(LakeResource(path="lake"), [dg.AssetSpec("orders")])
     """
     resource, is_placed = as_defined(lake, "build_commit_sensor")
     if not is_placed:

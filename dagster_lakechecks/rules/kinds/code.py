@@ -20,11 +20,25 @@ _LONGEST_NOTE = 1000
 
 
 def python(name: str, function: Callable[[Any], Any], **options: Unpack[NamedOptions]) -> Rule:
-    """A function judges the rows that a load would land, and returns a bool or the failing rows.
+    """A Python function accepts the rows that a load would write.
 
-    It takes a `pyarrow.Table`, or the pandas or Polars frame that its annotation names. A failed
-    `assert` fails the check; any other exception or return value makes it `errored`. The lake
-    stores no code, so the rule holds only for the loads that declare it.
+    The lake stores no code, so the rule holds only for the loads that declare it in `checks`. The
+    function gets the whole batch in memory, and may run twice.
+
+    Args:
+        name: The check's name.
+        function: Takes a `pyarrow.Table`, or the pandas or Polars frame that its annotation names.
+            Returns a bool, or a frame of the failing rows. A failed `assert` fails the check. Any
+            other exception or return value makes it `errored`. Its docstring is the default label.
+        **options: See `help(rules)`.
+
+    Example:
+        def outliers(rows: pd.DataFrame) -> pd.DataFrame:
+            return rows[rows.fare > 10 * rows.fare.median()]
+
+        plausible = rules.python("plausible", outliers, action="quarantine")
+        commit = lake.write("trips", pa.table({"fare": [9, 12, 900]}), checks=[plausible])
+        assert commit.report["plausible"].sample == ({"fare": 900},)
     """
     name = given.text("name", name)
     if not callable(function):

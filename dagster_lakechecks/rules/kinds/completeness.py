@@ -19,7 +19,15 @@ __all__ = ["no_gaps", "not_null", "null_rate"]
 
 
 def not_null(*columns: str, **options: Unpack[Options]) -> Rule:
-    """No row has NULL in any of the columns. NaN and empty text are not NULL."""
+    """No row has NULL in any of the columns. NaN and empty text are not NULL.
+
+    Args:
+        *columns: The columns that need a value.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.not_null("id", "amount")
+    """
     names = given.columns("columns", columns)
     label = f"{', '.join(names)} {'is' if len(names) == 1 else 'are'} never NULL"
     return NotNull.rule(names, label, options, columns=names)
@@ -41,9 +49,17 @@ def null_rate(
     inclusive: bool = True,
     **options: Unpack[FigureOptions],
 ) -> Rule:
-    """The share of NULLs, from 0 to 1, is within bounds. An empty table passes.
+    """The share of NULLs in a column is within bounds. An empty table passes.
 
-    "All are NULL" is `min=1`, and "some are" is `min=0, inclusive=False`.
+    Args:
+        column: The column.
+        min, max: The bounds, from 0 to 1. Give one or both.
+        inclusive: Whether a share that equals a bound passes.
+        **options: See `help(rules)`. It also takes `by` and `per`.
+
+    Example:
+        rules.null_rate("email", max=0.1)
+        rules.null_rate("deleted_at", min=1)  # all are NULL
     """
     given.number("min", min, 0, 1)
     given.number("max", max, 0, 1)
@@ -66,10 +82,19 @@ def no_gaps(
     by: given.Names | None = None,
     **options: Unpack[Options],
 ) -> Rule:
-    """No time is further than `every` from the one before it, in each series of `by`.
+    """No value is further than `every` from the one before it.
 
-    A whole number as `every` is for a column of numbers. It returns a row for each gap, and
-    leaves NULLs out.
+    Each gap is one failure. NULLs are left out.
+
+    Args:
+        column: A column of times, dates or numbers.
+        every: The longest step: a `timedelta`, text such as "1 month", or for a column of numbers
+            a whole number.
+        by: The column or columns that tell one series from another.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.no_gaps("day", every="1 day", by="shop")
     """
     step = every if type(every) is int and every > 0 else given.interval("every", every)
     series = [] if by is None else given.columns("by", by)

@@ -23,7 +23,15 @@ __all__ = ["concatenation", "equal_row_count", "expression", "query", "relations
 def expression(name: str, sql: str, **options: Unpack[NamedOptions]) -> Rule:
     """A SQL condition holds for each row. A row for which it is NULL passes.
 
-    DuckDB holds NaN greater than every number, so NaN passes `x > 0`. `accepted_range` catches it.
+    In DuckDB NaN is greater than every number, so it passes `x > 0`. `accepted_range` catches it.
+
+    Args:
+        name: The check's name.
+        sql: A condition on the row's columns, as in a WHERE clause.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.expression("shipped_after_order", "shipped_at >= ordered_at")
     """
     sql = given.sql_expression("sql", sql)
     named: Options = {**options, "name": given.text("name", name)}
@@ -41,7 +49,17 @@ class Expression(RowKind, made_by=expression, dimension="consistency"):
 
 
 def query(name: str, sql: str, **options: Unpack[NamedOptions]) -> Rule:
-    """A SELECT returns no rows. A bare table name is sought in the owner's schema, then in main."""
+    """A SELECT returns no rows. Each row that it returns is one failure.
+
+    Args:
+        name: The check's name.
+        sql: One SELECT, over any tables of the lake. A table with no schema is looked for in the
+            schema of the rule's own table, and then in `main`.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.query("within_limit", "SELECT id FROM orders GROUP BY id HAVING sum(amount) > 1000")
+    """
     syntax.parse(given.text("sql", sql))
     named: Options = {**options, "name": given.text("name", name)}
     return UsersQuery.rule([], f"{name} finds no rows", named, sql=sql)
@@ -61,7 +79,17 @@ class UsersQuery(ViewKind, made_by=query, dimension="consistency"):
 def concatenation(
     column: str, of: given.Names, separator: str = "", **options: Unpack[Options]
 ) -> Rule:
-    """The column equals the columns `of`, as text, joined. A NULL in any of them passes."""
+    """A column equals other columns, joined as text. A row with NULL in any of them passes.
+
+    Args:
+        column: The column that holds the joined text.
+        of: The columns to join, in order.
+        separator: The text between them.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.concatenation("full_name", ["first_name", "last_name"], " ")
+    """
     if not isinstance(separator, str):
         raise InvalidRule(f"separator={separator!r} is not valid. Give text.")
     parts = given.columns("of", of)
@@ -86,10 +114,17 @@ def relationships(
     guard_parent: bool = True,
     **options: Unpack[Options],
 ) -> Rule:
-    """Each key is in the table `to`, in `field` (by default columns of the same names).
+    """Each row's key is in another table, as with a foreign key. A key with a NULL part passes.
 
-    A key with a NULL part passes. The rule also stops a load of `to` that would orphan a row,
-    unless `guard_parent` is false. A bare `to` is in the schema of the rule's own table.
+    Args:
+        column: The key's column or columns.
+        to: The parent table. With no schema, it is in that of the rule's own table.
+        field: The parent's column or columns. By default they have the same names.
+        guard_parent: Whether the rule also rejects a load of `to` that would orphan a row.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.relationships("customer_id", to="customers", field="id")
     """
     child = given.columns("column", column)
     fields = child if field is None else given.columns("field", field)
@@ -126,9 +161,17 @@ class Relationships(RowKind, made_by=relationships, dimension="consistency"):
 
 
 def equal_row_count(to: TableLike, **options: Unpack[FigureOptions]) -> Rule:
-    """The table has as many rows as `to`. `where` picks rows of the rule's own table.
+    """The table has as many rows as another. The result's `value` is the difference.
 
-    It never stops a load of `to`, which has to land first.
+    It never rejects a load of the other table, which has to be loaded first.
+
+    Args:
+        to: The other table. With no schema, it is in that of the rule's own table.
+        **options: See `help(rules)`. `where` filters only the rule's own table, while `by` and
+            `per` divide both.
+
+    Example:
+        rules.equal_row_count("raw_orders")
     """
     other = given.table_reference("to", to)
     label = f"has as many rows as {'.'.join(filter(None, other))}"

@@ -22,9 +22,19 @@ __all__ = ["deadline", "freshness"]
 
 
 def freshness(column: str, max_age: timedelta | str, **options: Unpack[FigureOptions]) -> Rule:
-    """The latest time is at most `max_age` old. A table with no time at all fails.
+    """The latest time in a column is recent. A table with no rows, or only NULLs, fails.
 
-    Times with no zone are read as UTC, and dates as their midnight.
+    The result's `value` is the age in seconds. The check can begin to fail with no load, so run it
+    on a schedule too: see `build_checks_schedule`.
+
+    Args:
+        column: A column of times or dates. A time with no zone is read as UTC, and a date as its
+            midnight.
+        max_age: A `timedelta`, or text such as "2 hours".
+        **options: See `help(rules)`. It also takes `by` and `per`.
+
+    Example:
+        rules.freshness("ordered_at", "2 hours")
     """
     age = given.interval("max_age", max_age)
     label = f"the latest {given.text('column', column)} is at most {age} old"
@@ -45,10 +55,20 @@ class Freshness(FigureKind, made_by=freshness, dimension="freshness"):
 def deadline(
     at: time | str, *, days_after: int = 1, timezone: str = "UTC", **options: Unpack[Options]
 ) -> Rule:
-    """A load lands by the time `at`, `days_after` its business date.
+    """A load runs on time for its `business_date`. A load that has none is skipped.
 
-    A load with no `business_date` is skipped. The default severity is `warn`, since turning a late
-    load away only makes it later.
+    The default severity is "warn", since rejecting a late load only makes it later.
+
+    Args:
+        at: The time of day by which it is due, such as "06:00".
+        days_after: How many days after the business date it is due.
+        timezone: The zone of `at`, by its IANA name.
+        **options: See `help(rules)`.
+
+    Example:
+        on_time = rules.deadline("06:00", timezone="Europe/Berlin", name="on_time")
+        commit = lake.write("orders", orders, checks=[on_time], business_date="2024-01-01")
+        assert commit.report["on_time"].status == "failed"
     """
     require_count("days_after", days_after, InvalidRule)
     try:

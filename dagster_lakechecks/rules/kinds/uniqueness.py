@@ -10,7 +10,17 @@ __all__ = ["not_unique", "unique"]
 
 
 def unique(*columns: str, **options: Unpack[Options]) -> Rule:
-    """No key repeats. It returns one row per repeated key, and skips keys with a NULL part."""
+    """No key repeats. Keys with a NULL part are skipped.
+
+    Each repeated key is one failure, however many rows have it.
+
+    Args:
+        *columns: The columns that together make the key.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.unique("order_id", "line")
+    """
     names = given.columns("columns", columns)
     return Unique.rule(names, f"{given.key_in_words(names)} is unique", options, by=names)
 
@@ -35,7 +45,15 @@ class Unique(ViewKind, made_by=unique, dimension="uniqueness"):
 
 
 def not_unique(*columns: str, **options: Unpack[FigureOptions]) -> Rule:
-    """At least one key repeats. It skips keys with a NULL part, and an empty table fails."""
+    """At least one key repeats. Keys with a NULL part are skipped, and an empty table fails.
+
+    Args:
+        *columns: The columns that together make the key.
+        **options: See `help(rules)`. It also takes `by` and `per`.
+
+    Example:
+        rules.not_unique("customer_id")
+    """
     names = given.columns("columns", columns)
     return NotUnique.rule(names, f"{given.key_in_words(names)} repeats", options, by=names)
 

@@ -27,7 +27,16 @@ Function = Literal["mean", "sum", "min", "max", "median", "quantile", "stddev", 
 def accepted_values(
     column: str, values: Iterable[Constant | None], **options: Unpack[Options]
 ) -> Rule:
-    """Each value is one of `values`. NULL passes, whether or not None is listed."""
+    """Each value is in a list. NULL passes, whether or not None is listed.
+
+    Args:
+        column: The column.
+        values: The values that pass, all of one type. Text is read as the column's type.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.accepted_values("status", ["open", "paid"])
+    """
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise InvalidRule(f"values={values!r} is not valid. Give a list of values.")
     listed = [value for value in values if value is not None]
@@ -71,7 +80,18 @@ def accepted_range(
     inclusive: bool = True,
     **options: Unpack[Options],
 ) -> Rule:
-    """Each value is within bounds. NaN fails, and NULL passes."""
+    """Each value is within bounds. NULL passes, and NaN fails.
+
+    Args:
+        column: The column.
+        min, max: The bounds. Give one or both. Text is read as the column's type.
+        inclusive: Whether a value that equals a bound passes.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.accepted_range("amount", min=0, inclusive=False)
+        rules.accepted_range("ordered_at", min="2024-01-01")
+    """
     spec = {"column": given.text("column", column), **given.bounds(min, max, inclusive)}
     label = f"{column} is {given.in_words(spec)}"
     return AcceptedRange.rule([column], label, options, **spec)
@@ -88,7 +108,16 @@ class AcceptedRange(RowKind, made_by=accepted_range, dimension="validity"):
 
 
 def matches(column: str, pattern: str, **options: Unpack[Options]) -> Rule:
-    """The whole of each value matches a regular expression in RE2 syntax. NULL passes."""
+    """Each value matches a regular expression from start to end. NULL passes.
+
+    Args:
+        column: A column of text.
+        pattern: The expression, in RE2 syntax, which has no lookaround and no backreference.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.matches("zip", "[0-9]{5}")
+    """
     try:
         syntax.ask_duckdb("SELECT regexp_full_match('', ?)", given.text("pattern", pattern))
     except duckdb.Error as error:
@@ -107,7 +136,16 @@ class Matches(RowKind, made_by=matches, dimension="validity"):
 def length(
     column: str, min: int | None = None, max: int | None = None, **options: Unpack[Options]
 ) -> Rule:
-    """Each text's number of characters, or each list's of items, is within bounds. NULL passes."""
+    """The length of each text or list is within bounds. NULL passes.
+
+    Args:
+        column: A column of text or of lists.
+        min, max: The fewest and the most characters, or items. Give one or both.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.length("country", min=2, max=2)
+    """
     spec = {"column": given.text("column", column), **given.count_bounds(min, max)}
     label = f"the length of {column} is {given.in_words(spec)}"
     return Length.rule([column], label, options, **spec)
@@ -130,10 +168,23 @@ def aggregate(
     quantile: float | None = None,
     **options: Unpack[FigureOptions],
 ) -> Rule:
-    """An aggregate of the column is within bounds.
+    """An aggregate of a column, such as its mean, is within bounds.
 
-    NULLs are left out. With no values the rule passes, except that `distinct_count` is then 0.
-    A NaN in the column fails it, again except for `distinct_count`. Quantiles interpolate.
+    NULLs are left out. With no values the rule passes, and with a NaN it fails. `distinct_count`
+    is the exception to both: it is then 0, and counts NaN as a value.
+
+    Args:
+        column: The column.
+        function: "mean", "sum", "min", "max", "median", "quantile", "stddev" (of a sample) or
+            "distinct_count".
+        min, max: The bounds. Give one or both.
+        inclusive: Whether a figure that equals a bound passes.
+        quantile: For the function "quantile", which one, from 0 to 1. It is interpolated.
+        **options: See `help(rules)`. It also takes `by` and `per`.
+
+    Example:
+        rules.aggregate("amount", "mean", min=10, max=100, by="region")
+        rules.aggregate("amount", "quantile", quantile=0.99, max=5000)
     """
     require_choice("function", function, Function, InvalidRule)
     if (function == "quantile") != (quantile is not None):

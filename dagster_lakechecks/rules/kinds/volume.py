@@ -33,7 +33,15 @@ __all__ = ["batch_size", "group_row_count", "row_count", "volume_change"]
 def row_count(
     min: int | None = None, max: int | None = None, **options: Unpack[FigureOptions]
 ) -> Rule:
-    """The table's number of rows is within bounds."""
+    """The table's number of rows is within bounds.
+
+    Args:
+        min, max: The fewest and the most rows. Give one or both.
+        **options: See `help(rules)`. It also takes `by` and `per`.
+
+    Example:
+        rules.row_count(min=1, per="partition")  # no partition is loaded empty
+    """
     spec = given.count_bounds(min, max)
     label = f"the number of rows is {given.in_words(spec)}"
     return RowCount.rule([], label, options, **spec)
@@ -47,7 +55,18 @@ class RowCount(FigureKind, made_by=row_count, dimension="volume"):
 def group_row_count(
     by: given.Names, min: int | None = None, max: int | None = None, **options: Unpack[Options]
 ) -> Rule:
-    """Each group's number of rows is within bounds. It skips keys with a NULL part."""
+    """Each group's number of rows is within bounds. Keys with a NULL part are skipped.
+
+    Each group that is out of bounds is one failure.
+
+    Args:
+        by: The column or columns to group by.
+        min, max: The fewest and the most rows in a group. Give one or both.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.group_row_count("order_id", max=100)
+    """
     spec = {"by": given.columns("by", by), **given.count_bounds(min, max)}
     label = f"the number of rows per {', '.join(spec['by'])} is {given.in_words(spec)}"
     return GroupRowCount.rule(spec["by"], label, options, **spec)
@@ -61,7 +80,15 @@ class GroupRowCount(ViewKind, made_by=group_row_count, dimension="volume"):
 
 
 def batch_size(min: int | None = None, max: int | None = None, **options: Unpack[Options]) -> Rule:
-    """The batch's number of rows, before any quarantine, is within bounds."""
+    """The number of rows that a load brings is within bounds. It is skipped outside a load.
+
+    Args:
+        min, max: The fewest and the most rows, before any quarantine. Give one or both.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.batch_size(min=1)  # rejects an empty batch
+    """
     spec = given.count_bounds(min, max)
     label = f"the number of rows in a batch is {given.in_words(spec)}"
     return BatchSize.rule([], label, options, **spec)
@@ -83,10 +110,21 @@ def volume_change(
     same_weekday: bool = False,
     **options: Unpack[Options],
 ) -> Rule:
-    """Each partition is at most a share smaller or larger than the median of the last `history`.
+    """Each partition of a load has about as many rows as the median of earlier ones.
 
-    A batch with no partition counts as one. It is skipped while the stamps tell of fewer than
-    `min_history`. With `same_weekday`, a Sunday is compared with Sundays.
+    A batch with no partition is compared with other such batches. The result's `value` is the
+    change of the worst partition, as a share. It is skipped outside a load.
+
+    Args:
+        max_drop: How much smaller it may be, as a share from 0 to 1.
+        max_spike: How much larger it may be: 1 allows twice the median. Give either, or both.
+        history: How many earlier partitions or batches the median is taken of.
+        min_history: The check is skipped while there are fewer than this.
+        same_weekday: Compare a Sunday only with Sundays, and so on.
+        **options: See `help(rules)`.
+
+    Example:
+        rules.volume_change(max_drop=0.5, max_spike=1, same_weekday=True)
     """
     given.number("max_drop", max_drop, 0, 1)
     given.number("max_spike", max_spike, 0, sys.maxsize)

@@ -21,20 +21,23 @@ _YAML = (".yml", ".yaml")
 
 
 def from_dbt(path: str | os.PathLike[str], *, schema: str | None = None) -> Imported:
-    """dbt's tests, contract constraints and source freshness as rules, by table.
+    """Read dbt's tests, contract constraints and source freshness as rules.
 
-    Each rule has its test's name, and passes, warns or fails when the test would. What can't be
-    enforced is named in a warning, and in the result's `unenforced`. dbt need not be installed.
+    Each rule has its test's name, and passes, warns or fails when the test would. dbt need not be
+    installed.
 
     Args:
         path: A `manifest.json`, a schema file, or a folder: a project, or its `models`. Only a
             manifest from `dbt compile` has the SQL of singular and custom tests.
         schema: dbt's target schema. A manifest knows it, and schema files don't.
 
+    Returns:
+        A mapping from each table to its rules. What can't be enforced is named in a warning, and in
+        the mapping's `unenforced`, each with its `clause` and `reason`.
+
     Example:
-        for table, checks in rules.from_dbt("target/manifest.json").items():
-            if checks:
-                lake.add_checks(table, checks)
+        tests = rules.from_dbt("models/schema.yml")
+        lake.add_checks("orders", tests["orders"])
     """
     return read(Path(path), schema).with_warning()
 

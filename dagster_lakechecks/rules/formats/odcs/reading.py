@@ -13,18 +13,18 @@ from dagster_lakechecks.rules.formats.odcs.elements import Element
 
 
 def from_odcs(path: str | os.PathLike[str], *, schema: str | None = None) -> Imported:
-    """The rules of a contract in the Open Data Contract Standard 3.x, by table.
-
-    It needs the extra `odcs`. Each clause that no rule stands for is named with its reason, in a
-    warning and in the result's `unenforced`.
+    """Read a contract in the Open Data Contract Standard 3.x as rules. It needs the extra `odcs`.
 
     Args:
         path: The contract, as YAML or JSON.
-        schema: That of the tables whose `physicalName` has none.
+        schema: The schema of the tables whose `physicalName` has none.
+
+    Returns:
+        A mapping from each table to its rules, with `unenforced`, as `from_dbt` does.
 
     Example:
         contract = rules.from_odcs("orders.odcs.yaml")
-        lake.write("orders", rows, checks=contract["orders"])
+        lake.write("orders", orders, checks=contract["orders"])
     """
     require_type("path", path, str | os.PathLike)
     require_type("schema", schema, str | None)
