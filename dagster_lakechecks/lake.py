@@ -17,6 +17,7 @@ from dagster_lakechecks.audit.onset import Onset
 from dagster_lakechecks.audit.past import RulesOf, carried_back
 from dagster_lakechecks.audit.rule_history import RuleVersion
 from dagster_lakechecks.audit.timeline import Progress, quietly
+from dagster_lakechecks.catalog import catalog_copy
 from dagster_lakechecks.catalog.database import Database, Parameters
 from dagster_lakechecks.gate import relations
 from dagster_lakechecks.gate.connection.face import GatedConnection, open_connection
@@ -87,6 +88,10 @@ class Lake:
         data_path: With `catalog`, a folder or URL for the data files. By default it is the one
             stored in the catalog. A new PostgreSQL lake needs it.
         s3: An `S3`, with the credentials for an `s3://` data path.
+        secrets: Credentials for any store, as the parameters of DuckDB's CREATE SECRET by a name
+            of your choice: `{"files": {"type": "gcs", "key_id": …, "secret": …}}`.
+        extensions: More of DuckDB's extensions to load, such as `["spatial"]`. Those that the
+            paths and secrets need are loaded without it.
         alias: The name under which the lake is attached, as in `lake.main.orders`.
         schema: The schema of tables that name none.
         read_only: Refuse every write. A missing lake then raises `LakeNotFound`.
@@ -653,6 +658,7 @@ class Lake:
             assert lake.history()[0].outcome == "ungated"
         """
         with self._database.translating_errors("connect"):
+            catalog_copy.warn_of_kept_connection(self._database.config)
             return self._database.user_connection()
 
     def history(

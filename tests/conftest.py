@@ -29,7 +29,7 @@ def pytest_generate_tests(metafunc):
 def pytest_itemcollected(item):
     """A test that needs a server is in the slow tier."""
     backend = item.callspec.params.get("backend", "") if hasattr(item, "callspec") else ""
-    if "postgres" in backend or {"postgres_server", "s3_server"} & set(item.fixturenames):
+    if "postgres" in backend or any(name.endswith("_server") for name in item.fixturenames):
         item.add_marker("e2e")
 
 
@@ -68,6 +68,11 @@ def postgres_server():
 @pytest.fixture(scope="session")
 def s3_server():
     yield from _serve(servers.running_s3())
+
+
+@pytest.fixture(scope="session")
+def azure_server():
+    yield from _serve(servers.running_azure())
 
 
 @pytest.fixture

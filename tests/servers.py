@@ -1,5 +1,7 @@
-"""Real PostgreSQL and S3 servers on loopback, for the tests and the benchmarks."""
+"""Real PostgreSQL, S3 and Azure servers on loopback, for the tests and the benchmarks."""
 
+import base64
+import hmac
 import http.client
 import os
 import re
@@ -12,7 +14,10 @@ import time
 import uuid
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from email.utils import formatdate
+from functools import partial
 from pathlib import Path
+from urllib.parse import urlencode
 
 from dagster_lakechecks import S3, Postgres
 
@@ -21,6 +26,7 @@ TOOLS = Path(__file__).parents[1] / ".tools"
 
 USER, PASSWORD = "lakechecks", "pg-hush-4711"
 KEY_ID, SECRET, BUCKET = "key-hush-4711", "s3-hush-4711", "lake"
+ACCOUNT, ACCOUNT_KEY = "lakechecks", "hush" * 11  # the key is Base64
 
 
 class MissingServer(Exception):
@@ -30,7 +36,7 @@ class MissingServer(Exception):
 def forget_ambient_credentials():
     """Keep libpq and DuckDB from finding any server or account but the tests' own."""
     for name in list(os.environ):
-        if name.startswith(("PG", "DUCKDB_S3_")) or (
+        if name.startswith(("PG", "DUCKDB_S3_", "AZURE_")) or (
             name.startswith("AWS_") and name != "AWS_CA_BUNDLE"
         ):
             del os.environ[name]
@@ -85,8 +91,47 @@ class S3Server:
         endpoint = f"http://{HOST}:{self.port}"
         return S3(key_id=KEY_ID, secret=SECRET, region="us-east-1", endpoint=endpoint)
 
-    def new_data_path(self):
-        return f"s3://{BUCKET}/{uuid.uuid4().hex[:12]}/"
+    def secret(self, kind):
+        """Of the type s3, gcs or r2. DuckDB speaks S3's protocol to all three."""
+        place = {"endpoint": f"{HOST}:{self.port}", "use_ssl": False, "url_style": "path"}
+        return {"type": kind, "key_id": KEY_ID, "secret": SECRET, "region": "us-east-1", **place}
+
+    def new_data_path(self, scheme="s3"):
+        return _new_folder(scheme)
+
+
+@dataclass(frozen=True)
+class AzureServer:
+    port: int
+
+    def secret(self, kind="azure"):
+        text = (
+            f"DefaultEndpointsProtocol=http;AccountName={ACCOUNT};AccountKey={ACCOUNT_KEY};"
+            f"BlobEndpoint=http://{HOST}:{self.port}/{ACCOUNT};"
+        )
+        return {"type": kind, "connection_string": text}
+
+    def new_data_path(self, scheme="az"):
+        return _new_folder(scheme)
+
+    def put(self, path, **query):
+        """An empty blob, or with `restype` a container. Tells whether it was made."""
+        headers = {"x-ms-date": formatdate(usegmt=True), "x-ms-version": "2021-08-06"}
+        headers = headers if query else {"x-ms-blob-type": "BlockBlob", **headers}
+        signed = [
+            "PUT",
+            *[""] * 11,
+            *map(":".join, headers.items()),
+            f"/{ACCOUNT}" * 2 + f"/{path}",
+        ]
+        signed += map(":".join, query.items())
+        digest = hmac.digest(base64.b64decode(ACCOUNT_KEY), "\n".join(signed).encode(), "sha256")
+        headers["Authorization"] = f"SharedKey {ACCOUNT}:{base64.b64encode(digest).decode()}"
+        return _status(self.port, "PUT", f"/{ACCOUNT}/{path}?{urlencode(query)}", headers) == 201
+
+
+def _new_folder(scheme):
+    return f"{scheme}://{BUCKET}/{uuid.uuid4().hex[:12]}/"
 
 
 @contextmanager
@@ -144,8 +189,25 @@ def running_s3():
             "MINIO_CALLHOME_ENABLE": "off",
         }
         command = [program, "server", "--quiet", "--address", f"{HOST}:{port}", "data"]
-        with _serving(command, folder, lambda: _is_healthy(port), env=environment):
+        health = "/minio/health/cluster"
+        with _serving(
+            command, folder, lambda: _status(port, "GET", health) == 200, env=environment
+        ):
             yield S3Server(port)
+
+
+@contextmanager
+def running_azure():
+    hint = "Install Azurite: `npm install --prefix .tools/azurite azurite@3.37.0`."
+    program = _find("azurite-blob", [str(TOOLS / "azurite" / "node_modules" / ".bin")], hint)
+    with tempfile.TemporaryDirectory(prefix="lakechecks-azure-") as name:
+        server = AzureServer(_free_port())
+        environment = {"PATH": os.environ["PATH"], "AZURITE_ACCOUNTS": f"{ACCOUNT}:{ACCOUNT_KEY}"}
+        command = [program, "--disableTelemetry", "--inMemoryPersistence", "--silent"]
+        command += ["--skipApiVersionCheck", "--blobHost", HOST, "--blobPort", str(server.port)]
+        make_container = partial(server.put, BUCKET, restype="container")
+        with _serving(command, Path(name), make_container, env=environment):
+            yield server
 
 
 def _find(program, folders, hint):
@@ -160,11 +222,11 @@ def _free_port():
         return listener.getsockname()[1]
 
 
-def _is_healthy(port):
+def _status(port, method, path, headers=None):
     connection = http.client.HTTPConnection(HOST, port, timeout=5)
     try:
-        connection.request("GET", "/minio/health/cluster")
-        return connection.getresponse().status == 200
+        connection.request(method, path, headers=headers or {})
+        return connection.getresponse().status
     finally:
         connection.close()
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import traceback
 from collections import Counter
 from pathlib import Path
 
@@ -38,6 +39,14 @@ def stamp(lake, snapshot_id=None):
     snapshot_id = latest_snapshot(lake) if snapshot_id is None else snapshot_id
     query = "SELECT commit_extra_info FROM lake.snapshots() WHERE snapshot_id = ?"
     return json.loads(lake.sql(query, [snapshot_id]).fetchone()[0])
+
+
+def everything_said(error):
+    """The text of an error and of all that hangs on it, shown by Python or not."""
+    if error is None:
+        return ""
+    linked = everything_said(error.__cause__) + everything_said(error.__context__)
+    return "".join(traceback.format_exception_only(error)) + repr(error) + linked
 
 
 def python_blocks(page):

@@ -15,6 +15,7 @@ MALLOC = {"tcache_count": 4096, "top_pad": 2**24, "mmap_threshold": 2**25, "trim
 _connect = duckdb.connect
 # Checking signatures takes 0.6 s for each lake. On a few rows, more threads only add work.
 _duckdb_config = {"allow_unsigned_extensions": True, "threads": 1}
+_duckdb_config["autoinstall_known_extensions"] = False  # a test downloads nothing
 
 
 def pytest_configure():

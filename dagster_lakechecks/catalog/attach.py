@@ -6,15 +6,16 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
 import duckdb
 
-from dagster_lakechecks.catalog import data_path, extensions, other_lakes
+from dagster_lakechecks.catalog import catalog_copy, data_path, extensions, other_lakes
 from dagster_lakechecks.catalog.config import LakeConfig, Setting
 from dagster_lakechecks.catalog.locks import SECONDS_BETWEEN_NOTICES, FileLock, Lock
 from dagster_lakechecks.catalog.postgres import Postgres, connection_string
@@ -26,7 +27,6 @@ from dagster_lakechecks.sql.quoting import identifier, literal
 
 log = logging.getLogger(__name__)
 
-_BACKEND_EXTENSIONS = {"sqlite": "sqlite_scanner", "postgres": "postgres_scanner"}
 _PLAIN_BACKSLASHES = "-cstandard_conforming_strings=on"
 
 _opening: dict[str, threading.Lock] = {}
@@ -104,23 +104,20 @@ def _prepared(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> duckdb.Duc
         spill = Path(tempfile.gettempdir(), f"lakechecks-{uuid.uuid4().hex}")
         settings = {"temp_directory": str(spill), **settings}
     # Some settings say where extensions come from, and others exist only once they are loaded.
-    _apply(root, config, {n: settings.pop(n) for n in list(settings) if "extension" in n.lower()})
-    extensions.load(root, "ducklake")
-    if config.backend in _BACKEND_EXTENSIONS:
-        extensions.load(root, _BACKEND_EXTENSIONS[config.backend])
-    if config.s3 or "://" in (config.data_location or ""):
-        extensions.load(root, "httpfs")
-    _apply(root, config, settings)
+    early = {name: settings.pop(name) for name in list(settings) if "extension" in name.lower()}
+    _apply(config, early, root.execute)
+    extensions.load_for_options(root, config)
+    _apply(config, settings, partial(extensions.execute, root))
     create_secrets(root, config)
     return root
 
 
 def _apply(
-    root: duckdb.DuckDBPyConnection, config: LakeConfig, settings: Mapping[str, Setting]
+    config: LakeConfig, settings: Mapping[str, Setting], execute: Callable[[str], object]
 ) -> None:
     for name, value in settings.items():
         try:
-            root.execute(f"SET GLOBAL {identifier(name)} = {literal(value)}")
+            execute(f"SET GLOBAL {identifier(name)} = {literal(value)}")
             continue
         except duckdb.Error as error:
             cause = redact(str(error), config).splitlines()[0]
@@ -242,7 +239,8 @@ def _target(config: LakeConfig) -> str:
     if config.file is None:
         is_url = config.target.partition(":")[2].startswith("//")
         return f"postgres:{config.target if is_url else config.target.partition(':')[2]}"
-    return f"sqlite:{config.file}" if config.backend == "sqlite" else str(config.file)
+    file = catalog_copy.file_to_attach(config)
+    return f"sqlite:{file}" if config.backend == "sqlite" else str(file)
 
 
 def _given(config: LakeConfig) -> Mapping[str, Setting]:
@@ -277,6 +275,7 @@ def attach_lake(root: duckdb.DuckDBPyConnection, config: LakeConfig, create: boo
     target, detach = _target(config), f"DETACH {identifier(config.alias)}"
     _attach(root, config, target, _attach_options(config, create, config.data_location))
     try:
+        extensions.load_for_lake(root, own_tables(config))
         is_dictated = _given(config).get("OVERRIDE_DATA_PATH") or "DATA_PATH" in _given(config)
         folder = None if is_dictated else data_path.confirm(root, config, own_tables(config))
         mended = _with_plain_backslashes(root, config, target)
@@ -318,10 +317,11 @@ def _attach(
     """Waits while another process has the catalog's file to itself."""
     options = ", ".join(f"{identifier(name)} {literal(value)}" for name, value in given.items())
     target = literal(f"ducklake:{catalog}")
+    statement = f"ATTACH IF NOT EXISTS {target} AS {identifier(config.alias)} ({options})"
     started = noticed = time.monotonic()
     while True:
         try:
-            root.execute(f"ATTACH IF NOT EXISTS {target} AS {identifier(config.alias)} ({options})")
+            extensions.execute(root, statement)  # only the catalog may know the data path
             return
         except duckdb.Error as error:
             if not any(sign in str(error) for sign in ("Could not set lock", "database is locked")):

@@ -2,14 +2,20 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from dagster_lakechecks.catalog.postgres import Postgres
-from dagster_lakechecks.catalog.storage import S3
+from dagster_lakechecks.catalog.storage import (
+    OWN_PREFIX,
+    S3,
+    Secret,
+    as_secret,
+    require_well_formed,
+)
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.typed import typed
 
@@ -37,6 +43,8 @@ class LakeConfig:
     catalog: str | Postgres | None = field(default=None, repr=False)
     data_path: str | os.PathLike[str] | None = None
     s3: S3 | None = None
+    secrets: Mapping[str, Secret] = field(default_factory=dict, repr=False)
+    extensions: Sequence[str] = ()
     alias: str = "lake"
     schema: str = "main"
     read_only: bool = False
@@ -76,6 +84,14 @@ class LakeConfig:
             raise ConfigError("locking='table' needs a PostgreSQL catalog.")
         if self.lock_timeout < 0:
             raise ConfigError(f"lock_timeout={self.lock_timeout!r} must be 0 seconds or more.")
+        require_well_formed(self.secrets)
+        if not all(re.fullmatch(r"\w+", name) for name in self.extensions):
+            raise ConfigError("extensions takes names such as 'spatial', and no paths or URLs.")
+
+    @property
+    def storage_secrets(self) -> Mapping[str, Secret]:
+        """`secrets`, with `s3` as one of them."""
+        return {**self.secrets, **({f"{OWN_PREFIX}storage": as_secret(self.s3)} if self.s3 else {})}
 
     @property
     def target(self) -> str:

@@ -27,7 +27,7 @@ def confirm(connection: duckdb.DuckDBPyConnection, config: LakeConfig, schema: s
     on_disk, given = paths.local(stored), config.data_location
     relative = on_disk if on_disk and not on_disk.is_absolute() else None
     if config.path is not None and given:
-        if paths.real_folder(stored) == paths.real_folder(given):
+        if paths.is_same_folder(stored, given):
             return None
         if on_disk and on_disk.name == "data":  # the folder may have been moved or copied
             home = on_disk.parent
@@ -39,7 +39,7 @@ def confirm(connection: duckdb.DuckDBPyConnection, config: LakeConfig, schema: s
             f"Open it with catalog='sqlite:{config.file}'."
         )
     if relative is None:
-        if given is None or paths.real_folder(stored) == paths.real_folder(given):
+        if given is None or paths.is_same_folder(stored, given):
             return None
         raise LakeUnavailable(
             f"The lake at {config} keeps its files in {stored}, and not in {given}. Leave "

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from dagster_lakechecks.catalog import attach, planner
+from dagster_lakechecks.catalog import attach, catalog_copy, planner
 from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.catalog.locks import Lock
 from dagster_lakechecks.catalog.metadata import Metadata, lake_option
 from dagster_lakechecks.catalog.paths import CatalogPaths
-from dagster_lakechecks.catalog.secrets import redact
+from dagster_lakechecks.catalog.secrets import Renewal, redact
 from dagster_lakechecks.model.errors import (
     ConfigError,
     InvalidData,
@@ -78,6 +78,7 @@ class Database:
         """The ids of those for which `inlining.renewed` has yet to turn inlining off again."""
         self.key_segments: dict[Hashable, dict[str, Any]] = {}
         """The parts of the key index that have been read, by key and by name."""
+        self._renewal = Renewal(config)
         try:
             self._root: duckdb.DuckDBPyConnection | None = attach.connect(config, host)
             planner.make_sound(self._root, config)
@@ -99,7 +100,14 @@ class Database:
         """A bare new connection to the instance."""
         if self._root is None:
             raise ConfigError("This Lake is closed. Open a new one.")
+        self.renew()
         return self._root.cursor()
+
+    def renew(self) -> None:
+        """Bring up to date what the instance has only a copy of."""
+        catalog_copy.renew(self.config)
+        if self._root is not None:
+            self._renewal.run_if_due(self._root)
 
     def user_connection(self) -> duckdb.DuckDBPyConnection:
         """A connection for a user's own SQL, with the lake and its default schema current."""
@@ -298,6 +306,7 @@ class Session:
 
     def begin(self) -> int:
         """Start a transaction with the lake current, and give the snapshot that it sees."""
+        self.database.renew()  # the wait for the lock may have been long
         self.connection.execute("BEGIN")
         use_schema(self.connection, self.alias, "main")
         return self.snapshot()

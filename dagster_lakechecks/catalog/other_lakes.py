@@ -60,7 +60,7 @@ def schemas_using(connection: duckdb.DuckDBPyConnection, database: str, folder: 
         on_disk = paths.local(stored)
         if on_disk and not on_disk.is_absolute():
             return Path(folder).parts[-len(on_disk.parts) :] == on_disk.parts
-        return paths.real_folder(stored) == paths.real_folder(folder)
+        return paths.is_same_folder(stored, folder)
 
     readable = ask(
         "SELECT nspname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "

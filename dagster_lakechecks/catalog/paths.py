@@ -9,10 +9,13 @@ from pathlib import Path
 
 import duckdb
 
+from dagster_lakechecks.catalog.storage import store_of
+
 DUCKLAKE_PREFIX = "ducklake-"
 """How the name of every file that DuckLake writes begins. A UUID follows."""
 
 _FILE_SCHEME = re.compile(r"^file:(//(localhost)?)?(?=/)")
+_DATA_LAKE_SCHEME = re.compile("abfss?://([^/]*)")
 
 
 def local(path: str) -> Path | None:
@@ -26,6 +29,12 @@ def real_folder(folder: str) -> str:
     if on_disk := local(folder):
         folder = Path(os.path.realpath(on_disk)).as_posix()
     return folder.removesuffix("/") + "/"
+
+
+def is_same_folder(one: str, other: str) -> bool:
+    """A store may have several schemes, such as gs:// and gcs://."""
+    places = {(store_of(each), real_folder(each).split("://", 1)[-1]) for each in (one, other)}
+    return len(places) == 1
 
 
 def name_of(path: str) -> str:
@@ -62,8 +71,16 @@ def find(connection: duckdb.DuckDBPyConnection, folder: str, pattern: str) -> di
                 if file.is_file():
                     found[file.relative_to(on_disk).as_posix()] = file.stat().st_mtime
         return found
+    # There DuckDB refuses `**/`, and answers for container@account in another spelling.
+    if (data_lake := _DATA_LAKE_SCHEME.match(folder)) and ("**" in pattern or "@" in data_lake[1]):
+        raise duckdb.NotImplementedException(
+            f"DuckDB can't list the files in {folder}. Name that folder in the form "
+            "az://account.blob.core.windows.net/container/folder/."
+        )
     rows = connection.execute(
-        "SELECT filename, epoch(last_modified) FROM read_blob(?)", [as_pattern(folder) + pattern]
+        # Azure shows a file as empty until all of it is written.
+        "SELECT filename, epoch(last_modified) FROM read_blob(?) WHERE size > 0",
+        [as_pattern(folder) + pattern],
     ).fetchall()
     return {path[len(folder) :]: written for path, written in rows if path.startswith(folder)}
 

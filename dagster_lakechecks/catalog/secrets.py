@@ -1,19 +1,24 @@
 """Handing credentials to DuckDB, and keeping them out of messages."""
 
+import logging
 import re
-from collections.abc import Mapping
+import time
 from urllib.parse import quote, unquote
 
 import duckdb
 
+from dagster_lakechecks.catalog import credentials, extensions
 from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.catalog.postgres import Postgres
-from dagster_lakechecks.catalog.storage import S3
+from dagster_lakechecks.catalog.storage import OWN_PREFIX, Secret, parameter_of
+from dagster_lakechecks.model.errors import LakeUnavailable
+from dagster_lakechecks.sql.quoting import identifier
 
-POSTGRES_SECRET = "lakechecks_catalog"
+log = logging.getLogger(__name__)
 
-_PASSWORD = r"password\s*=\s*('(?:[^'\\]|\\.)*'|\S+)"
-_PASSWORD_IN_CATALOG = re.compile(rf"{_PASSWORD}|://[^:/@]*:(.+)@")
+POSTGRES_SECRET = f"{OWN_PREFIX}catalog"
+
+_SECONDS_BETWEEN_RENEWALS = 60.0
 _SIGNS_OF_BAD_SYNTAX = (
     "connection info string",
     "connection option",
@@ -21,15 +26,48 @@ _SIGNS_OF_BAD_SYNTAX = (
     "URI query parameter",
     "percent-encoded",
 )
-_SECRET_OPTION = re.compile("password|secret|key|token", re.IGNORECASE)
 
 
 def create_secrets(connection: duckdb.DuckDBPyConnection, config: LakeConfig) -> None:
+    secrets = dict(config.storage_secrets)
     if isinstance(postgres := config.catalog, Postgres):
         names = ("host", "port", "database", "user", "password")
-        _create(connection, POSTGRES_SECRET, "postgres", {n: getattr(postgres, n) for n in names})
-    if config.s3:
-        _create(connection, "lakechecks_storage", "s3", _s3_parameters(config.s3))
+        secrets[POSTGRES_SECRET] = {"type": "postgres", **{n: getattr(postgres, n) for n in names}}
+    for name, secret in secrets.items():
+        try:
+            extensions.execute(connection, *_creation(name, secret))
+            continue
+        except duckdb.Error as error:
+            cause = " ".join(redact(str(error), config).partition("\n\nLINE ")[0].split())
+        raise LakeUnavailable(f"DuckDB could not make the secret {name!r}: {cause}")
+
+
+class Renewal:
+    """Keeps what a credential chain has found from expiring.
+
+    DuckDB looks again after a 403, but Amazon answers an expired token with 400. A transaction
+    keeps the secrets with which it began.
+    """
+
+    def __init__(self, config: LakeConfig) -> None:
+        self._config, self._renewed = config, time.monotonic()
+        self._secrets = {
+            name: secret
+            for name, secret in config.storage_secrets.items()
+            if parameter_of(secret, "provider") == "credential_chain"
+        }
+
+    def run_if_due(self, root: duckdb.DuckDBPyConnection) -> None:
+        if time.monotonic() - self._renewed < _SECONDS_BETWEEN_RENEWALS:
+            return
+        self._renewed = time.monotonic()
+        for name, secret in self._secrets.items():
+            try:
+                with root.cursor() as cursor:
+                    cursor.execute(*_creation(name, secret))
+            except duckdb.Error as error:  # the old credentials may still be good
+                cause = redact(str(error), self._config)
+                log.warning("The secret %r was not renewed: %s", name, cause)
 
 
 def redact(text: str, config: LakeConfig) -> str:
@@ -40,41 +78,29 @@ def redact(text: str, config: LakeConfig) -> str:
         text = text.replace(config.target.partition(":")[2] or "\0", "…")
     for secret in sorted(_secret_values(config), key=len, reverse=True):
         text = text.replace(secret, "***")
-    # DuckDB quotes its connection string, in which a password is escaped.
-    return re.sub(_PASSWORD, "password=***", text) if config.backend == "postgres" else text
+    if config.backend == "postgres":  # DuckDB quotes its connection string, and escapes a password
+        text = re.sub(credentials.PASSWORD, "password=***", text)
+    return credentials.scrub(text)
 
 
-def _s3_parameters(s3: S3) -> dict[str, object]:
-    parameters: dict[str, object] = dict(vars(s3))
-    if s3.endpoint:
-        scheme, _, address = s3.endpoint.rpartition("://")
-        parameters["endpoint"] = address.rstrip("/")
-        parameters["use_ssl"] = scheme != "http" if s3.use_ssl is None else s3.use_ssl
-        parameters["url_style"] = s3.url_style or "path"
-    return parameters
-
-
-def _create(
-    connection: duckdb.DuckDBPyConnection, name: str, kind: str, parameters: Mapping[str, object]
-) -> None:
-    given = {key: value for key, value in parameters.items() if value is not None}
-    markers = "".join(f", {key} ?" for key in given)
-    connection.execute(
-        f"CREATE OR REPLACE TEMPORARY SECRET {name} (TYPE {kind}{markers})", list(given.values())
-    )
+def _creation(name: str, secret: Secret) -> tuple[str, list[object]]:
+    given = {key: value for key, value in secret.items() if value is not None}
+    markers = ", ".join(f"{identifier(key)} ?" for key in given)
+    statement = f"CREATE OR REPLACE TEMPORARY SECRET {identifier(name)} ({markers})"
+    return statement, list(given.values())
 
 
 def _secret_values(config: LakeConfig) -> set[str]:
-    values: list[object] = []
-    if isinstance(config.catalog, Postgres):
-        values.append(config.catalog.password)
-    elif config.catalog:
-        for found in _PASSWORD_IN_CATALOG.finditer(config.catalog):
-            password = (found[1] or found[2]).strip("'")
-            values += [password, unquote(password), unquote(password.partition("&")[0])]
-    if config.s3:
-        values += [config.s3.key_id, config.s3.secret, config.s3.session_token]
-    options = {**config.attach_options, **config.settings}
-    values += [value for name, value in options.items() if _SECRET_OPTION.search(name)]
-    secrets = {value for value in values if isinstance(value, str) and value}
-    return secrets | {quote(secret, safe="") for secret in secrets}
+    values: set[str] = set()
+
+    def note(text: str) -> str:
+        values.add(text)
+        for part in credentials.held_in(text):
+            part = part.strip("'")
+            values.update([part, unquote(part), unquote(part.partition("&")[0])])
+        return text
+
+    catalog = vars(config.catalog) if isinstance(config.catalog, Postgres) else config.catalog
+    options = {**vars(config), "catalog": catalog, "secrets": config.storage_secrets}
+    credentials.replace_each(options, note)
+    return {spelling for value in values if value for spelling in (value, quote(value, safe=""))}

@@ -49,6 +49,8 @@ def read(database: Database, name: str) -> memoryview | None:
 
 
 def write(database: Database, name: str, content: bytes) -> None:
+    if database.config.read_only:
+        return
     path, whole = _path(database, name), content + _checksum(name, content)
     try:
         if on_disk := paths.local(path):

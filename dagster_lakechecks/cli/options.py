@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 from collections.abc import Callable
 from dataclasses import fields
@@ -81,6 +82,8 @@ def _open(given: dict[str, Any], writes: bool) -> Gate:
             "LAKECHECKS_CATALOG."
         )
     metadata_schema = given.pop("metadata_schema")
+    options["secrets"] = _secrets()
+    options["extensions"] = os.environ.get("LAKECHECKS_EXTENSIONS", "").replace(",", " ").split()
     if options["path"] is None or "://" in (options.get("keep_rejected") or ""):
         options["s3"] = _s3()
     if options["path"] is None:
@@ -92,6 +95,15 @@ def _open(given: dict[str, Any], writes: bool) -> Gate:
         return gate
     gate.database.close()
     return Gate.open(LakeOptions(**options))
+
+
+def _secrets() -> Any:
+    """They have no flag, since other users can see a command's arguments."""
+    try:
+        return json.loads(os.environ.get("LAKECHECKS_SECRETS") or "{}")
+    except json.JSONDecodeError as error:
+        problem = str(error)
+    raise click.UsageError(f"LAKECHECKS_SECRETS is not JSON. {problem}.")
 
 
 def _s3() -> S3 | None:

@@ -15,7 +15,8 @@ from dagster_lakechecks.model.validation import require_known
 
 MODULE = "dagster_lakechecks.dbt"
 _OF_COMMITS = ("author", "message", "metadata")
-_OPTIONS = (*(each.name for each in fields(GateOptions)), "lock_timeout", "database", *_OF_COMMITS)
+_OF_LAKES = ("lock_timeout", "secrets", "extensions")
+_OPTIONS = (*(each.name for each in fields(GateOptions)), *_OF_LAKES, "database", *_OF_COMMITS)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from urllib.parse import quote
 import duckdb
 
 from dagster_lakechecks.catalog.database import Session
+from dagster_lakechecks.catalog.paths import local
 from dagster_lakechecks.checking.evaluation import Evaluator, blank_result
 from dagster_lakechecks.checking.verdict import Terms, judge
 from dagster_lakechecks.gate import waivers, ways_out
@@ -191,8 +192,8 @@ def _keep_failures(
     folder = f"{os.fspath(location).rstrip('/')}/{now}-{uuid.uuid4().hex[:8]}"
     paths = {}
     try:
-        if "://" not in folder and selects:
-            folder = str(Path(folder).expanduser().resolve())
+        if (on_disk := local(folder)) and selects:
+            folder = str(on_disk.resolve())
             Path(folder).mkdir(parents=True)
         for name, select in selects.items():
             path = f"{folder}/{quote(name, safe='')}.parquet"

@@ -14,10 +14,11 @@ from typing import Any, Self
 import tenacity
 from duckdb import DuckDBPyConnection
 
-from dagster_lakechecks.catalog import deletion_vectors, statistics
+from dagster_lakechecks.catalog import deletion_vectors, extensions, statistics
 from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim
+from dagster_lakechecks.catalog.storage import require_plain_url
 from dagster_lakechecks.catalog.tables import list_tables
 from dagster_lakechecks.checking.change import Load
 from dagster_lakechecks.checking.evaluation import Aborted, Evaluator, Setbacks
@@ -56,6 +57,8 @@ class LakeOptions(GateOptions, LakeConfig):
     def __post_init__(self) -> None:
         GateOptions.__post_init__(self)
         LakeConfig.__post_init__(self)
+        for name in ("data_path", "keep_failures", "keep_rejected"):
+            require_plain_url(name, getattr(self, name))
 
     @classmethod
     def for_users(cls) -> list[Field[Any]]:
@@ -84,6 +87,8 @@ class Gate:
     ) -> Gate:
         """With a `host`, the lake is attached to that connection's instance."""
         config = LakeConfig(**{f.name: getattr(options, f.name) for f in fields(LakeConfig)})
+        for_kept = extensions.for_paths(options.keep_failures, options.keep_rejected)
+        config = replace(config, extensions=(*config.extensions, *for_kept))
         database = Database(config, show_values=options.sample > 0, host=host)
         return cls(options, database, standing={each.table: each for each in standing})
 

@@ -11,7 +11,7 @@ from dagster_duckdb import DuckDBResource
 
 from dagster_lakechecks.catalog.config import Setting
 from dagster_lakechecks.catalog.postgres import Postgres
-from dagster_lakechecks.catalog.storage import S3
+from dagster_lakechecks.catalog.storage import S3, Secret
 from dagster_lakechecks.gate.gate import LakeOptions
 from dagster_lakechecks.model.policy import Severity
 from dagster_lakechecks.model.validation import require_known
@@ -21,7 +21,9 @@ _IN_CONFIG: dict[Any, Any] = {
     str | os.PathLike[str] | None: str | None,
     str | Postgres | None: str | None,
     str | Sequence[str]: list[str],
+    Sequence[str]: list[str],
     Mapping[str, Setting]: dict[str, Any],
+    Mapping[str, Secret]: dict[str, Any],
     Mapping[str, Severity]: dict[str, str],
 }
 
@@ -75,16 +77,14 @@ def as_config(options: Mapping[str, Any]) -> dict[str, Any]:
     }
     if isinstance(config.get("catalog"), Postgres):
         config["postgres"] = config.pop("catalog")
-    if isinstance(names := config.get("require_metadata"), str | tuple):
-        config["require_metadata"] = [names] if isinstance(names, str) else list(names)
-    for name in ("catalog", "attach_options", "settings", "connection_config"):
-        if name in config:
-            config[name] = conceal(config[name])
+    if isinstance(names := config.get("require_metadata"), str):
+        config["require_metadata"] = [names]
+    config = conceal(config)
     for name, typed, model in (("postgres", Postgres, PostgresConfig), ("s3", S3, S3Config)):
         given = vars(value) if isinstance(value := config.get(name), typed) else value
         if isinstance(given, Mapping):
             require_known(given, [field.name for field in fields(typed)], typed.__name__)
-            config[name] = model(**conceal(given))
+            config[name] = model(**conceal({name: given})[name])
     return config
 
 
@@ -94,6 +94,8 @@ def as_run_config(value: Any) -> Any:
         value = {name.rstrip("_"): item for name, item in value if item is not None}
     if isinstance(value, Mapping):
         return {name: as_run_config(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [as_run_config(item) for item in value]
     return {"env": name} if (name := getattr(value, "env_var_name", None)) else value
 
 

@@ -12,23 +12,22 @@ from typing import Any
 
 import dagster as dg
 
+from dagster_lakechecks.catalog import credentials
 from dagster_lakechecks.model.errors import ConfigError
 
-_SECRET_NAME = re.compile("password|secret|key|token", re.IGNORECASE)
-_HOLDS_PASSWORD = re.compile(r"password\s*=|://[^/@]*:.*@", re.IGNORECASE)
 _STAND_IN = re.compile(r"<hidden (\d+)>")
 
 _hidden: list[str] = []
 _lock = threading.Lock()
 
 
-def conceal(value: Any, name: str = "") -> Any:
-    """Config, with a stand-in for each text that is a credential or holds one."""
-    if isinstance(value, Mapping):
-        return {key: conceal(item, key) for key, item in value.items()}
-    if type(value) is not str or not value or _STAND_IN.fullmatch(value):
-        return value
-    if not (_SECRET_NAME.search(name) or _HOLDS_PASSWORD.search(value)):
+def conceal(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A lake's options, with a stand-in for each value that is a credential or holds one."""
+    return dict(credentials.replace_each(options, _stand_in))
+
+
+def _stand_in(value: str) -> str:
+    if _STAND_IN.fullmatch(value):
         return value
     with _lock:
         if value not in _hidden:
@@ -41,10 +40,10 @@ def reveal(value: Any) -> Any:
     if isinstance(value, dg.Config):
         value = dict(value)
     if isinstance(value, Mapping):
-        if value.keys() == {"env"}:  # an EnvVar where Dagster does not know the type
+        if credentials.names_a_variable(value):  # an EnvVar where Dagster does not know the type
             return _variable(value["env"])
         return {key: reveal(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [reveal(item) for item in value]
     if name := getattr(value, "env_var_name", None):
         return int(_variable(name)) if isinstance(value, int) else _variable(name)

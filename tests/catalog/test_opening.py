@@ -1,6 +1,5 @@
 import logging
 import sqlite3
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -15,19 +14,13 @@ from dagster_lakechecks import (
     LakeUnavailable,
     LockTimeout,
     Postgres,
+    Query,
+    QueryFailed,
 )
-from dagster_lakechecks.catalog import extensions
 from dagster_lakechecks.catalog.config import LakeConfig
+from dagster_lakechecks.gate.gate import LakeOptions
 from tests.shared.processes import Script
-from tests.support import rows, stamp, table
-
-
-def everything_said(error):
-    """The text of an error and of all that hangs on it, shown by Python or not."""
-    if error is None:
-        return ""
-    linked = everything_said(error.__cause__) + everything_said(error.__context__)
-    return "".join(traceback.format_exception_only(error)) + repr(error) + linked
+from tests.support import everything_said, rows, stamp, table
 
 
 @pytest.mark.parametrize(
@@ -39,6 +32,14 @@ def everything_said(error):
         ({"path": "lake", "locking": "table"}, "needs a PostgreSQL"),
         ({"path": "lake", "lock_timeout": "soon"}, "lock_timeout"),
         ({"path": "lake", "s3": {"secret": "hush"}}, "s3 must be of type S3"),
+        ({"path": "lake", "secrets": {"a": "hush"}}, "must be of type Mapping"),
+        ({"path": "lake", "secrets": {"a": {"key_id": "hush"}}}, "needs a type"),
+        ({"path": "lake", "secrets": {"a": {"type": "s3", "secret 'hush'": ""}}}, "no word"),
+        ({"path": "lake", "secrets": {"a": {"type": "s3"}, "A": {"type": "r2"}}}, "only in case"),
+        ({"path": "lake", "secrets": {"lakechecks_catalog": {"type": "s3"}}}, "another name"),
+        ({"path": "lake", "extensions": "azure"}, "Give a list"),
+        ({"path": "lake", "extensions": ["../hush"]}, "no paths"),
+        ({"path": "lake", "keep_rejected": "az://c/kept?sv=1&sig=hush"}, "holds a credential"),
         ({"catalog": "mysql:password=hush"}, "no lock"),
         ({"catalog": "dbname=lake password=hush"}, "Put 'postgres:' before it"),
         ({"catalog": "postgresql+psycopg://me:hush@db/lake"}, "not PostgreSQL's"),
@@ -46,7 +47,7 @@ def everything_said(error):
 )
 def test_wrong_options_are_refused_without_showing_a_secret(options, advice):
     with pytest.raises(ConfigError, match=advice) as refused:
-        LakeConfig(**options)
+        LakeOptions(**options)
     assert "hush" not in everything_said(refused.value)
 
 
@@ -61,6 +62,25 @@ def test_typed_options_check_themselves_and_hide_their_secrets():
         replace(postgres, sslmode="require host=elsewhere")
     with pytest.raises(ConfigError, match="together"):
         S3(key_id="hush")
+    with pytest.raises(ConfigError, match="either keys"):
+        replace(s3, chain="env")
+
+
+def test_secrets_reach_duckdb_as_given_and_no_message(tmp_path):
+    headers = {"X-Pass": "it's hush"}
+    web = {"TYPE": "http", "scope": ["http://a", "http://b"], "extra_http_headers": headers}
+    settings = {"azure_storage_connection_string": "AccountName=a;AccountKey=hush-1"}
+    with Lake(path=tmp_path, secrets={'the "web"': web}, settings=settings) as lake:
+        ((name, scope, text),) = rows(
+            lake, "SELECT name, scope, secret_string FROM duckdb_secrets()"
+        )
+        assert (name, scope, "X-Pass=" in text) == ('the "web"', web["scope"], True)
+        with pytest.raises(QueryFailed, match=r"\*\*\*, \*\*\*, f\?sv=1&sig=\*\*\*&a") as failed:
+            lake.write("t", Query("SELECT error(?)", ["it's hush, hush-1, f?sv=1&sig=hush-2&a"]))
+    assert "hush" not in everything_said(failed.value)
+    with pytest.raises(LakeUnavailable, match=r"secret 'a'.*Unknown parameter 'tokn'") as refused:
+        Lake(path=tmp_path, secrets={"a": {"type": "http", "tokn": "hush"}})
+    assert "hush" not in everything_said(refused.value)
 
 
 @pytest.mark.parametrize(
@@ -137,13 +157,6 @@ def test_what_is_no_lake_is_refused_and_left_alone(tmp_path):
             Lake(**options)
     assert not (tmp_path / "typo").exists()
     assert (tmp_path / "app.sqlite").read_bytes() == before
-
-
-def test_a_missing_extension_names_its_wheel(tmp_path, monkeypatch):
-    monkeypatch.setattr(extensions, "find_spec", lambda name: None)
-    empty = dict.fromkeys(["custom_extension_repository", "extension_directory"], str(tmp_path))
-    with pytest.raises(LakeUnavailable, match="pip install duckdb-extension-ducklake=="):
-        Lake(path=tmp_path / "lake", settings=empty)
 
 
 @pytest.mark.usefixtures("stock_duckdb")

@@ -1,4 +1,5 @@
 import inspect
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -16,6 +17,7 @@ from dagster_lakechecks import (
     LakeIOManager,
     LakeResource,
     Postgres,
+    Query,
     build_lake_checks,
     lake_table,
     rules,
@@ -154,6 +156,50 @@ def test_no_credential_reaches_what_dagster_stores_and_shows(monkeypatch):
         )
         assert options["s3"] == S3(key_id="hush-2", secret="hush-3")
         assert resource.lake_options(text_)["catalog"] == "postgres:password=hush-4"
+
+
+@pytest.mark.parametrize("at_launch", [False, True])
+def test_no_secret_of_a_store_shows_in_a_run_that_uses_it(tmp_path, monkeypatch, at_launch):
+    for name, value in {"TOKEN": "hush-1", "SITE": "http://a", "PORT": "1"}.items():
+        monkeypatch.setenv(name, value)
+    headers = {"X-One": dg.EnvVar("TOKEN"), "X-Two": "hush-2", "X-Three": "hush-3"}
+    web = {"type": "http", "scope": [dg.EnvVar("SITE")], "extra_http_headers": headers}
+    unused = {"type": "postgres", "port": dg.EnvVar.int("PORT"), "password": 47114711}
+    options = {
+        "path": str(tmp_path),
+        "secrets": {"env": web, "unused": unused},
+        "extensions": ("json",),
+        "settings": {
+            "azure_storage_connection_string": "BlobEndpoint=http://a;SharedAccessSignature=hush-4",
+            "azure_endpoint": "http://a/?sv=1&sig=hush-5",
+        },
+    }
+    lake = (LakeResource.configure_at_launch if at_launch else LakeResource)(**options)
+    seen = []
+
+    @dg.asset
+    def look(context, lake: LakeResource) -> None:
+        context.log.info(f"{lake!r} {context.run.run_config}")
+        seen.append(resource.lake_options(lake))
+        with lake.get_lake() as opened:
+            opened.write("t", Query("SELECT error('hush-' || (range + 2)) FROM range(1)"))
+
+    definitions = dg.Definitions([look], resources={"lake": lake})
+    instance = dg.DagsterInstance.ephemeral()
+    job = definitions.resolve_implicit_global_asset_job_def()
+    run_id = job.execute_in_process(instance=instance, raise_on_error=False).run_id
+    snapshot = RepositorySnap.from_def(definitions.get_repository_def())
+    stored = [snapshot, instance.get_run_by_id(run_id), instance.all_logs(run_id)]
+    shown = dg.serialize_value(stored)
+    assert "Invalid Input Error: ***" in shown
+    assert re.findall(r"hush-\d|47114711", shown) == []
+    (given,) = seen
+    assert given["secrets"]["env"] == web | {
+        "scope": ["http://a"],
+        "extra_http_headers": headers | {"X-One": "hush-1"},
+    }
+    assert str(given["secrets"]["unused"]["port"]) == "1"
+    assert (given["settings"], given["extensions"]) == (options["settings"], ["json"])
 
 
 def file_catalog_job():

@@ -16,7 +16,7 @@ import duckdb
 import pyarrow as pa
 from duckdb import DuckDBPyRelation, StatementType
 
-from dagster_lakechecks.catalog import statistics
+from dagster_lakechecks.catalog import catalog_copy, statistics
 from dagster_lakechecks.catalog.config import Setting
 from dagster_lakechecks.catalog.database import Session, use_schema
 from dagster_lakechecks.catalog.tables import ensure_schema, list_temporaries
@@ -46,6 +46,7 @@ class Block:
         self, gate: Gate, options: CommitOptions, lent: duckdb.DuckDBPyConnection | None = None
     ) -> None:
         """A `lent` connection keeps its search path, and what is attached or defined through it."""
+        catalog_copy.warn_of_kept_connection(gate.database.config)
         self.connection = lent or gate.database.user_connection()
         self._is_lent = self._has_moved = lent is not None
         self.turn = threading.RLock()

@@ -36,6 +36,8 @@ def resolve_option(context: dg.ResolutionContext, value: Any) -> Any:
             key: resolve_option(dagster_internals.at_key(context, key), item)
             for key, item in value.items()
         }
+    if isinstance(value, list):
+        return [resolve_option(at(context, i), item) for i, item in enumerate(value)]
     if not isinstance(value, str) or "{{" not in value:
         return value
     if context.resolve_value(value) is None:

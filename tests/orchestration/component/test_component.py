@@ -234,6 +234,27 @@ def test_a_secret_comes_from_the_environment_and_is_not_pinned(
     assert postgres.password not in f"{state.read_text()} {dg.serialize_value(shown)}"
 
 
+def test_a_store_is_reached_with_secrets_from_the_environment(folder, azure_server, monkeypatch):
+    monkeypatch.setenv("AZURE", azure_server.secret()["connection_string"])
+    monkeypatch.setenv("FOLDER", azure_server.new_data_path())
+    monkeypatch.setenv("ROW", "1")
+    (folder.defs / "assets.py").write_text(ASSETS)
+    definitions = folder.load(f"""
+        lake:
+          catalog: sqlite:{folder.root}/catalog.sqlite
+          data_path: {{env: FOLDER}}
+          extensions: [tpch]
+          secrets:
+            store:
+              type: azure
+              scope: [{{env: FOLDER}}]
+              connection_string: "{{{{ env.AZURE }}}}"
+    """)
+    assert folder.run(definitions, ["returned"])["returned__id__not_null"].passed
+    shown = definitions.resolve_implicit_global_asset_job_def().get_job_snapshot()
+    assert "hush" not in dg.serialize_value(shown)
+
+
 def test_two_lakes_keep_their_own_assets(folder):
     (folder.defs / "assets.py").write_text(ASSETS)
     (folder.defs / "second").mkdir()

@@ -1,0 +1,121 @@
+"""Reading a SQLite catalog that this user may not write, through a private copy.
+
+In WAL mode even a reader must make files beside the catalog. SQLite's `immutable` would spare it
+that, but then misses a writer's commits and can read half of one. So the catalog is copied while
+it is at rest, and again whenever it has changed. DuckDB opens the file anew for each transaction.
+"""
+
+import logging
+import os
+import shutil
+import sqlite3
+import tempfile
+import threading
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from dagster_lakechecks.catalog.config import LakeConfig
+from dagster_lakechecks.model.errors import LakeUnavailable, LockTimeout
+
+log = logging.getLogger(__name__)
+
+_SUFFIXES = ("", "-wal", "-journal")
+
+_copies: dict[Path | None, "_Copy"] = {}
+"""They last as long as the process, since a relation can outlive its lake."""
+
+
+def file_to_attach(config: LakeConfig) -> Path | None:
+    file = config.file
+    if file and config.read_only and config.backend == "sqlite" and not _is_writable(file):
+        copy = _copies.get(file) or _copies.setdefault(file, _Copy(file))
+        copy.renew(config.lock_timeout)
+        return copy.file
+    return file
+
+
+def renew(config: LakeConfig) -> None:
+    if config.read_only and (copy := _copies.get(config.file)):
+        copy.renew(config.lock_timeout)
+
+
+def warn_of_kept_connection(config: LakeConfig) -> None:
+    if config.read_only and config.file in _copies:
+        log.warning(
+            "This user can't write to the lake at %s, so its catalog is read from a copy. This "
+            "connection may miss later commits. Ask the lake for a new one to see them.",
+            config,
+        )
+
+
+def _is_writable(file: Path) -> bool:
+    """With only the folder writable, a reader would leave files that lock the owner out."""
+    effective = os.access in os.supports_effective_ids
+    return all(os.access(path, os.W_OK, effective_ids=effective) for path in (file, file.parent))
+
+
+class _State(NamedTuple):
+    suffix: str
+    inode: int
+    size: int
+    written_ns: int
+
+
+class _Copy:
+    def __init__(self, source: Path) -> None:
+        self._source = source
+        self._folder = tempfile.TemporaryDirectory(prefix="lakechecks-catalog-")
+        self._copied: list[_State] | None = None
+        self._renewing = threading.Lock()
+        self.file = Path(self._folder.name, "catalog.sqlite")
+
+    def renew(self, timeout: float) -> None:
+        deadline = time.monotonic() + timeout
+        try:
+            with self._renewing:
+                while (state := self._state()) != self._copied and not self._copy(state):
+                    if time.monotonic() >= deadline:
+                        raise LockTimeout(
+                            f"For {timeout:g} s, {self._source} changed too often to be copied. "
+                            "Try again, raise lock_timeout, or get write access to its folder."
+                        )
+        except (OSError, sqlite3.Error) as error:
+            raise LakeUnavailable(f"The catalog {self._source} can't be read: {error}") from None
+
+    def _state(self) -> list[_State]:
+        found = []
+        for suffix in _SUFFIXES:
+            try:
+                stat = Path(f"{self._source}{suffix}").stat()
+            except FileNotFoundError:
+                if not suffix:
+                    raise
+                continue
+            if stat.st_size or not suffix:  # another reader makes an empty log
+                found.append(_State(suffix, stat.st_ino, stat.st_size, stat.st_mtime_ns))
+        return found
+
+    def _copy(self, state: list[_State]) -> bool:
+        """False if a writer came between. Else the files are as a crash would have left them."""
+        _outwait_clock(max(each.written_ns for each in state))
+        with tempfile.TemporaryDirectory(dir=self._folder.name) as folder:
+            draft = Path(folder, "draft")
+            with suppress(FileNotFoundError):  # the state has changed, then
+                for each in state:
+                    shutil.copyfile(f"{self._source}{each.suffix}", f"{draft}{each.suffix}")
+            if self._state() != state:
+                return False
+            with closing(sqlite3.connect(draft)) as connection:
+                connection.execute("PRAGMA journal_mode = DELETE")  # makes one file of them
+            draft.replace(self.file)
+        self._copied = state
+        return True
+
+
+def _outwait_clock(written_ns: int) -> None:
+    """A file's time moves in steps, and a second write within one step would not show."""
+    step = 0.02 if written_ns % 10**9 else 2.0
+    if abs(time.time() - written_ns / 1e9) < step:
+        time.sleep(step)

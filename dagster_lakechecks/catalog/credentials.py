@@ -1,0 +1,66 @@
+"""What counts as a credential. Messages and Dagster's config both go by this."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from dagster_lakechecks.model.names import fold
+
+_CARRIERS = ("catalog", "postgres", "s3", "attach_options", "settings", "connection_config")
+"""The options within which a name can mark a credential. In others, it may be a check's."""
+_SECRET_NAME = re.compile("password|secret|key|token|connection_string|header", re.IGNORECASE)
+_HARMLESS_IN_A_SECRET = re.compile(
+    "type|provider|scope|chain|profile|refresh|validation|region|endpoint|url_style|use_ssl|"
+    "verify_ssl|url_compatibility_mode|requester_pays|account_name|host|port|database|user"
+)
+
+PASSWORD = r"password\s*=\s*('(?:[^'\\]|\\.)*'|\S+)"
+_IN_QUERY = r"[?&][\w-]*(?:sig|signature|key|key_id|token|secret|credential)=([^&;\s'\"]+)"
+_IN_AZURE_TEXT = r"\b(?:AccountKey|SharedAccessSignature)=([^;\s'\"]+)"
+_IN_OPTION = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (PASSWORD, r"://[^:/@]*:(.+)@", _IN_QUERY, _IN_AZURE_TEXT)
+]
+_IN_MESSAGE = re.compile(rf"://[^:/@\s]*:([^/\s]+)@|{_IN_QUERY}|{_IN_AZURE_TEXT}", re.IGNORECASE)
+
+
+def replace_each(options: Any, replacement: Callable[[str], str], at: tuple[str, ...] = ()) -> Any:
+    """A lake's options, with a replacement for each value that is a credential or holds one."""
+    if isinstance(options, Mapping):
+        if names_a_variable(options):
+            return options
+        return {k: replace_each(v, replacement, (*at, fold(str(k)))) for k, v in options.items()}
+    if type(options) in (list, tuple):
+        return [replace_each(item, replacement, at) for item in options]
+    # A subclass of these is Dagster's EnvVar, which holds only a name.
+    if type(options) in (str, int, float) and options != "":
+        text = str(options)
+        return replacement(text) if _is_named_as_one(at) or held_in(text) else options
+    return options
+
+
+def names_a_variable(value: Mapping[Any, Any]) -> bool:
+    """`{"env": NAME}` is an environment variable, in YAML and in Dagster's run config."""
+    return value.keys() == {"env"} and isinstance(value["env"], str)
+
+
+def held_in(text: str) -> list[str]:
+    """The credentials within a URL or a connection string."""
+    return [found for pattern in _IN_OPTION for found in pattern.findall(text)]
+
+
+def scrub(message: str) -> str:
+    """Without the credentials that show by their form, such as a URL's signature."""
+
+    def blank(found: re.Match[str]) -> str:
+        start, end = found.span(found.lastindex or 0)
+        return f"{message[found.start() : start]}***{message[end : found.end()]}"
+
+    return _IN_MESSAGE.sub(blank, message)
+
+
+def _is_named_as_one(at: tuple[str, ...]) -> bool:
+    option, *within = at
+    if option == "secrets":
+        return not (len(within) == 2 and _HARMLESS_IN_A_SECRET.fullmatch(within[1]))
+    return option in _CARRIERS and any(map(_SECRET_NAME.search, within))
