@@ -140,6 +140,11 @@ def _refuse_what_is_no_lake(config: LakeConfig) -> None:
         )
     if config.read_only and not config.file.exists():
         raise _not_found(config)
+    if not config.read_only and config.file.exists() and not catalog_copy.is_writable(config.file):
+        raise LakeUnavailable(
+            f"This user may not write to {config.file} or to its folder. To read the lake, open it "
+            "with read_only=True."
+        )
 
 
 def _not_found(config: LakeConfig) -> LakeNotFound:
@@ -275,7 +280,7 @@ def attach_lake(root: duckdb.DuckDBPyConnection, config: LakeConfig, create: boo
     target, detach = _target(config), f"DETACH {identifier(config.alias)}"
     _attach(root, config, target, _attach_options(config, create, config.data_location))
     try:
-        extensions.load_for_lake(root, own_tables(config))
+        extensions.load_for_lake(root, config, own_tables(config))
         is_dictated = _given(config).get("OVERRIDE_DATA_PATH") or "DATA_PATH" in _given(config)
         folder = None if is_dictated else data_path.confirm(root, config, own_tables(config))
         mended = _with_plain_backslashes(root, config, target)

@@ -29,7 +29,7 @@ _copies: dict[Path | None, "_Copy"] = {}
 
 def file_to_attach(config: LakeConfig) -> Path | None:
     file = config.file
-    if file and config.read_only and config.backend == "sqlite" and not _is_writable(file):
+    if file and config.read_only and config.backend == "sqlite" and not is_writable(file):
         copy = _copies.get(file) or _copies.setdefault(file, _Copy(file))
         copy.renew(config.lock_timeout)
         return copy.file
@@ -50,7 +50,7 @@ def warn_of_kept_connection(config: LakeConfig) -> None:
         )
 
 
-def _is_writable(file: Path) -> bool:
+def is_writable(file: Path) -> bool:
     """With only the folder writable, a reader would leave files that lock the owner out."""
     effective = os.access in os.supports_effective_ids
     return all(os.access(path, os.W_OK, effective_ids=effective) for path in (file, file.parent))

@@ -37,15 +37,17 @@ def load_for_options(connection: duckdb.DuckDBPyConnection, config: LakeConfig) 
     names = ["ducklake", *(_SERVING[word] for word in (config.backend, *types) if word in _SERVING)]
     names += for_paths(config.data_location)
     options = {fold(name): fold(str(value)) for name, value in config.attach_options.items()}
-    if options.get("encrypted") in ("true", "1"):
+    if options.get("encrypted") in ("true", "1") and not config.read_only:
         names.append(_FOR_ENCRYPTION)
     names += [_SERVING.get(name, name) for name in map(fold, config.extensions)]
     for name in dict.fromkeys(names):
         load(connection, name)
 
 
-def load_for_lake(connection: duckdb.DuckDBPyConnection, schema: str) -> None:
+def load_for_lake(connection: duckdb.DuckDBPyConnection, config: LakeConfig, schema: str) -> None:
     """What an attached lake needs besides. `schema` is that of DuckLake's own tables, quoted."""
+    if config.read_only and not _packaged_binary(_FOR_ENCRYPTION):
+        return  # DuckDB can decrypt without it
     query = f"SELECT value FROM {schema}.ducklake_metadata WHERE key = 'encrypted'"
     if connection.execute(query).fetchall() == [("true",)]:
         load(connection, _FOR_ENCRYPTION)

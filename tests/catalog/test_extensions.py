@@ -30,12 +30,14 @@ def without_wheels(monkeypatch, *names):
     monkeypatch.setattr(extensions, "find_spec", lambda n: None if n in missing else find(n))
 
 
-def test_an_encrypted_lake_loads_httpfs_whether_it_is_made_or_found(tmp_path, offline):
+def test_an_encrypted_lake_loads_httpfs_whether_it_is_made_or_found(tmp_path, offline, monkeypatch):
     for options in ({"attach_options": {"encrypted": True}}, {}):
         with Lake(path=tmp_path / "lake", settings=offline, **options) as lake:
             lake.write("t", table(id=[1]), mode="append")
             assert loaded(lake) == {"httpfs"}
-    assert rows(Lake(path=tmp_path / "lake", settings=offline), "FROM t") == [(1,), (1,)]
+    without_wheels(monkeypatch, "httpfs")
+    with Lake(path=tmp_path / "lake", settings=offline, read_only=True) as reader:
+        assert rows(reader, "FROM t") == [(1,), (1,)]
 
 
 def test_a_file_url_needs_no_extension(tmp_path, offline):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from dagster_lakechecks import Lake, LockTimeout, rules
+from dagster_lakechecks import Lake, LakeUnavailable, LockTimeout, rules
 from dagster_lakechecks.catalog import catalog_copy
 from tests.shared.processes import Script
 from tests.support import table
@@ -104,8 +104,10 @@ def test_a_copy_that_a_commit_came_between_is_never_used(lake, lake_options, mon
         if ids:
             lake.write("t", table(id=[ids.pop()]), mode="append")
 
-    monkeypatch.setattr(catalog_copy, "_is_writable", lambda file: False)
+    monkeypatch.setattr(catalog_copy, "is_writable", lambda file: False)
     monkeypatch.setattr(shutil, "copyfile", overtaken)
+    with pytest.raises(LakeUnavailable, match="open it with read_only=True"):
+        Lake(**lake_options)
     with pytest.raises(LockTimeout, match="changed too often"):
         Lake(**lake_options, read_only=True, lock_timeout=0)
     ids.append(2)
