@@ -11,11 +11,16 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from urllib.parse import quote
 
 import duckdb
 
-from dagster_lakechecks.catalog import catalog_copy, data_path, extensions, other_lakes
+from dagster_lakechecks.catalog import (
+    catalog_copy,
+    data_path,
+    extensions,
+    other_lakes,
+    postgres_settings,
+)
 from dagster_lakechecks.catalog.config import LakeConfig, Setting
 from dagster_lakechecks.catalog.locks import SECONDS_BETWEEN_NOTICES, FileLock, Lock
 from dagster_lakechecks.catalog.postgres import Postgres, connection_string
@@ -26,8 +31,6 @@ from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.sql.quoting import identifier, literal
 
 log = logging.getLogger(__name__)
-
-_PLAIN_BACKSLASHES = "-cstandard_conforming_strings=on"
 
 _opening: dict[str, threading.Lock] = {}
 
@@ -238,12 +241,13 @@ def _has_content(file: Path | None) -> bool:
     return file is not None and file.exists() and file.stat().st_size > 0
 
 
-def _target(config: LakeConfig) -> str:
+def _target(config: LakeConfig, options: str = "") -> str:
     if isinstance(config.catalog, Postgres):
-        return f"postgres:{connection_string(config.catalog)}"
+        return f"postgres:{connection_string(config.catalog, options)}"
     if config.file is None:
-        is_url = config.target.partition(":")[2].startswith("//")
-        return f"postgres:{config.target if is_url else config.target.partition(':')[2]}"
+        rest = config.target.partition(":")[2]
+        given = config.target if rest.startswith("//") else rest
+        return f"postgres:{connection_string(given, options)}"
     file = catalog_copy.file_to_attach(config)
     return f"sqlite:{file}" if config.backend == "sqlite" else str(file)
 
@@ -277,43 +281,26 @@ def _attach_options(config: LakeConfig, create: bool, folder: str | None) -> Map
 
 def attach_lake(root: duckdb.DuckDBPyConnection, config: LakeConfig, create: bool) -> None:
     """Attach, and do so again if the catalog turns out to need other options."""
-    target, detach = _target(config), f"DETACH {identifier(config.alias)}"
-    _attach(root, config, target, _attach_options(config, create, config.data_location))
+    detach = f"DETACH DATABASE IF EXISTS {identifier(config.alias)}"
+    folder = None
+
+    def attach_again(options: str = "") -> None:
+        root.execute(detach)
+        given = _attach_options(config, False, folder or config.data_location)
+        _attach(root, config, _target(config, options), given)
+
+    _attach(root, config, _target(config), _attach_options(config, create, config.data_location))
     try:
         extensions.load_for_lake(root, config, own_tables(config))
         is_dictated = _given(config).get("OVERRIDE_DATA_PATH") or "DATA_PATH" in _given(config)
-        folder = None if is_dictated else data_path.confirm(root, config, own_tables(config))
-        mended = _with_plain_backslashes(root, config, target)
+        if not is_dictated and (folder := data_path.confirm(root, config, own_tables(config))):
+            attach_again()
+        if config.backend == "postgres":
+            database = metadata_database(config)
+            postgres_settings.override(root, database, attach_again, warn=not config.read_only)
     except BaseException:
         root.execute(detach)
         raise
-    if folder or mended != target:
-        root.execute(detach)
-        _attach(
-            root, config, mended, _attach_options(config, False, folder or config.data_location)
-        )
-
-
-def _with_plain_backslashes(
-    root: duckdb.DuckDBPyConnection, config: LakeConfig, target: str
-) -> str:
-    """A server that takes backslashes for escapes would change DuckLake's stamps and statistics.
-
-    The option is sent only to such a server, since a pooler may refuse it.
-    """
-    if config.backend != "postgres":
-        return target
-    arguments = [metadata_database(config), "SELECT current_setting('standard_conforming_strings')"]
-    if root.execute("FROM postgres_query(?, ?)", arguments).fetchall() == [("on",)]:
-        return target
-    if "options=" in target.replace(" ", ""):
-        raise ConfigError(
-            "The server has standard_conforming_strings off, which changes text that DuckLake "
-            f"stores. Add {_PLAIN_BACKSLASHES} to the options of the connection string."
-        )
-    if target.startswith(("postgres:postgres://", "postgres:postgresql://")):
-        return f"{target}{'&' if '?' in target else '?'}options={quote(_PLAIN_BACKSLASHES)}"
-    return f"{target} options={_PLAIN_BACKSLASHES}"
 
 
 def _attach(

@@ -45,6 +45,12 @@ _ENVIRONMENT_ERRORS = (
 _SIGNS_OF_CATALOG_QUERY = ("Failed to commit", "Failed to execute query", "Failed to prepare")
 _SIGN_OF_LONG_FOLDER = re.compile(r'create directory "[^"]*=[^"]*": File name too long')
 _ADVICE_ON_RETRIES = re.compile(r"Exceeded the maximum retry count.*?;\"\n", re.DOTALL)
+# PgBouncer's own message does not get through DuckDB.
+_SIGN_OF_FULL_POOL = "server closed the connection unexpectedly"
+_ADVICE_ON_POOLS = (
+    " (Behind PgBouncer, the pool may be too small. A lake's writers need 5 connections in all, "
+    "and each reader one more.)"
+)
 SETTINGS_THAT_CHANGE_COUNTS = (
     "default_collation",
     "default_null_order",
@@ -185,7 +191,7 @@ class Database:
         """DuckDB's message with no secret, no SQL of a commit, and row values only if allowed."""
         text = redact(str(error), self.config)
         if _is_from_catalog(error):
-            return _without_statements(text)
+            return _without_statements(text) + _ADVICE_ON_POOLS * (_SIGN_OF_FULL_POOL in text)
         harmless = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
         if not (show_values and self.show_values) and not isinstance(
             error, (*harmless, *_ENVIRONMENT_ERRORS)

@@ -1,7 +1,14 @@
-"""The writers' lock on a PostgreSQL catalog: advisory locks in a transaction of their own."""
+"""The writers' lock on a PostgreSQL catalog: advisory locks in a transaction of their own.
+
+Behind a pooler each open transaction pins one of a few connections, and a holder needs more of
+them as it works. So there, one writer holds the lock at a time, and only those with one of two
+seats wait in the server's queue. The others poll for a seat, and pin nothing in between.
+"""
 
 import hashlib
+import random
 import threading
+import time
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any
@@ -9,15 +16,18 @@ from typing import Any
 import duckdb
 
 from dagster_lakechecks.catalog.locks import Claim, Lock
+from dagster_lakechecks.catalog.postgres_settings import OVERRIDE_IN_TRANSACTION
 from dagster_lakechecks.model.errors import LakeUnavailable
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.sql.quoting import literal
 
 _FIRST_TRY_SECONDS = 0.5
+_MOST_SECONDS_BETWEEN_POLLS = 0.2
 _CANCELLATIONS = 20
+# Each connection of ours gives a name as it starts. PgBouncer sets that only afterwards.
+_IS_POOLED = "SELECT source != 'client' AS pooled FROM pg_settings WHERE name = 'application_name'"
 _SETTINGS = {
     "statement_timeout": 0,
-    "idle_in_transaction_session_timeout": 0,
     # A machine that vanishes closes no socket. These free its lock in a minute, not in hours.
     "tcp_keepalives_idle": 30,
     "tcp_keepalives_interval": 10,
@@ -46,6 +56,7 @@ class PostgresLock(Lock):
         """Each key, and whether it may be shared."""
         self._queued: Future[None] | None = None
         self._server_pid = 0
+        self._is_pooled = False
 
     def confirm(self) -> None:
         with suppress(duckdb.Error):
@@ -57,25 +68,48 @@ class PostgresLock(Lock):
         )
 
     def _acquire(self, holder: str, claim: Claim | None, seconds: float) -> bool:
-        if self._queued is None:
-            self._wanted = [(self._key(), claim is not None)]
-            if claim is not None:
-                # One order for all writers, so that they can't deadlock.
-                self._wanted += sorted(
-                    (self._key(*table.folded), table not in claim.writes)
-                    for table in claim.writes | claim.reads
-                )
-            first_try = min(seconds, _FIRST_TRY_SECONDS)
+        until = time.monotonic() + seconds
+        if not self._wanted and self._try_first(holder, claim, seconds):
+            return True
+        while self._queued is None:
+            if time.monotonic() >= until:
+                return False
+            if self._is_pooled:  # before the first poll too, or a busy writer would win each seat
+                time.sleep(random.uniform(0, _MOST_SECONDS_BETWEEN_POLLS))
             self._cursor.execute("BEGIN")
-            with suppress(duckdb.Error):  # whatever is no timeout will be met again below
-                self._request(holder, milliseconds=max(int(first_try * 1000), 1))
-                return True
-            self._roll_back()
-            self._queued, seconds = self._queue(holder), seconds - first_try
-        if not wait([self._queued], seconds).done:
+            query = f"SELECT pg_backend_pid(), {self._may_queue()} AS may_queue"
+            ((self._server_pid, may_queue),) = self._ask(self._cursor, query)
+            if may_queue:
+                self._queued = self._queue(holder)
+            else:
+                self._roll_back()
+        if not wait([self._queued], until - time.monotonic()).done:
             return False
         self._queued.result()
         return True
+
+    def _try_first(self, holder: str, claim: Claim | None, seconds: float) -> bool:
+        self._cursor.execute("BEGIN")
+        ((self._is_pooled,),) = self._ask(self._cursor, _IS_POOLED)
+        if self._is_pooled:
+            claim, seconds = None, 0
+        self._wanted = [(self._key(), claim is not None)]
+        if claim is not None:
+            # One order for all writers, so that they can't deadlock.
+            self._wanted += sorted(
+                (self._key(*table.folded), table not in claim.writes)
+                for table in claim.writes | claim.reads
+            )
+        with suppress(duckdb.Error):  # whatever is no timeout will be met again in the queue
+            self._request(holder, max(int(min(seconds, _FIRST_TRY_SECONDS) * 1000), 1))
+            return True
+        self._roll_back()
+        return False
+
+    def _may_queue(self) -> str:
+        """SQL that takes a seat where one is needed. The holder keeps its own."""
+        seats = (f"pg_try_advisory_xact_lock({self._key(f'seat {n}')})" for n in (1, 2))
+        return " OR ".join(seats) if self._is_pooled else "true"
 
     def _queue(self, holder: str) -> Future[None]:
         """Wait in a thread, so that notices cost no place in the queue and signals get through."""
@@ -88,8 +122,6 @@ class PostgresLock(Lock):
             except Exception as error:
                 queued.set_exception(error)
 
-        self._cursor.execute("BEGIN")
-        ((self._server_pid,),) = self._ask(self._cursor, "SELECT pg_backend_pid()")
         threading.Thread(target=request, daemon=True).start()
         return queued
 
@@ -97,14 +129,17 @@ class PostgresLock(Lock):
         shown = holder.replace("\\", "/").replace("\0", "")
         settings = {**_SETTINGS, "application_name": shown, "lock_timeout": milliseconds}
         statements = [f"SET LOCAL {name} = {literal(value)}" for name, value in settings.items()]
+        statements.append(OVERRIDE_IN_TRANSACTION)
         statements += [
             f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}({key})"
             for key, shared in self._wanted
         ]
+        if milliseconds and self._is_pooled:
+            statements.append(f"SELECT {self._may_queue()}")
         self._execute("; ".join(statements))
 
     def _release(self) -> None:
-        queued, self._queued = self._queued, None
+        queued, self._queued, self._wanted = self._queued, None, []
         if queued is None:
             self._roll_back()
             return

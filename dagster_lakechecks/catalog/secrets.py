@@ -9,7 +9,7 @@ import duckdb
 
 from dagster_lakechecks.catalog import credentials, extensions
 from dagster_lakechecks.catalog.config import LakeConfig
-from dagster_lakechecks.catalog.postgres import Postgres
+from dagster_lakechecks.catalog.postgres import Postgres, secret_parameters
 from dagster_lakechecks.catalog.storage import OWN_PREFIX, Secret, parameter_of
 from dagster_lakechecks.model.errors import LakeUnavailable
 from dagster_lakechecks.sql.quoting import identifier
@@ -31,8 +31,7 @@ _SIGNS_OF_BAD_SYNTAX = (
 def create_secrets(connection: duckdb.DuckDBPyConnection, config: LakeConfig) -> None:
     secrets = dict(config.storage_secrets)
     if isinstance(postgres := config.catalog, Postgres):
-        names = ("host", "port", "database", "user", "password")
-        secrets[POSTGRES_SECRET] = {"type": "postgres", **{n: getattr(postgres, n) for n in names}}
+        secrets[POSTGRES_SECRET] = {"type": "postgres", **secret_parameters(postgres)}
     for name, secret in secrets.items():
         try:
             extensions.execute(connection, *_creation(name, secret))

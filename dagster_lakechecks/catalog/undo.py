@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from dagster_lakechecks.catalog import attach, paths, snapshots
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.metadata import lake_option
+from dagster_lakechecks.catalog.postgres_settings import OVERRIDE_IN_TRANSACTION
 from dagster_lakechecks.catalog.snapshots import CHANGES_TABLE, Snapshot
 from dagster_lakechecks.model.names import INTERNAL_SCHEMA
 from dagster_lakechecks.sql.quoting import identifier, literal
@@ -98,8 +99,8 @@ def commits_paused(database: Database) -> Iterator[Callable[[str], object]]:
         execute(
             f"SET LOCAL search_path = {identifier(attach.metadata_schema(database.config) or '')}; "
             "SET LOCAL lock_timeout = 5000; SET LOCAL statement_timeout = 0; "
-            "SET LOCAL idle_in_transaction_session_timeout = 0; "
-            "LOCK TABLE ducklake_snapshot, ducklake_table_column_stats IN EXCLUSIVE MODE"
+            "LOCK TABLE ducklake_snapshot, ducklake_table_column_stats IN EXCLUSIVE MODE; "
+            + OVERRIDE_IN_TRANSACTION  # last, since the first query fixes what it sees
         )
         yield execute
         cursor.execute("COMMIT")

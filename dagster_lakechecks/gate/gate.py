@@ -116,12 +116,12 @@ class Gate:
 
     def book(self) -> Rulebook:
         with self.database.session() as session:
-            return self.shelf.book(session, session.begin())
+            return self.shelf.latest(session)[0]
 
     def namespace(self, tables: Iterable[TableName] | None = None) -> Namespace:
         """What names mean now, of all tables unless given. Unlike the book, it reads no file."""
         with self.database.session() as session:
-            return read_namespace(session, session.begin(), self.shelf.memo, tables)
+            return read_namespace(session, session.snapshot(), self.shelf.memo, tables)
 
     def has_table(self, table: TableName) -> bool:
         with self.database.translating_errors(f"find {table}"), self.database.session() as session:

@@ -24,6 +24,7 @@ _IN_CONFIG: dict[Any, Any] = {
     Sequence[str]: list[str],
     Mapping[str, Setting]: dict[str, Any],
     Mapping[str, Secret]: dict[str, Any],
+    Mapping[str, str | int]: dict[str, Any],
     Mapping[str, Severity]: dict[str, str],
 }
 

@@ -49,6 +49,19 @@ class Shelf:
         self._last = _Known(book, version, snapshot_id)
         return book
 
+    def latest(self, session: Session) -> tuple[Rulebook, int]:
+        """The book and its snapshot, read with no transaction open.
+
+        Behind a pooler, writers that each held a connection and asked for a second could all wait
+        for each other.
+        """
+        while True:
+            trial, snapshot_id = replace(self), session.snapshot()
+            book, now = trial.book(session, snapshot_id), session.snapshot()
+            if now == snapshot_id or trial.book(session, now) is book:
+                self._last = trial._last
+                return book, now
+
 
 def reread(session: Session, snapshot_id: int, book: Rulebook) -> Rulebook:
     """The book with a transaction's own changes."""

@@ -41,7 +41,7 @@ class FailFast:
         self._terms = Terms("load", options.action, gate.options.strict or options.strict)
         self._plans: dict[tuple[Column, ...], tuple[str, str]] = {}
         with gate.database.session() as session:
-            book = gate.shelf.book(session, base := session.begin())
+            book, base = gate.shelf.latest(session)
             existing = describe(session, session.table(table)) if table in book.table_ids else ()
             is_left_out = load_ids.has_landed(session, base, book, table, options.load_id)
         self._types = {fold(column.name): column.type for column in existing}
