@@ -1,6 +1,7 @@
 """What the checks cost, against one count(*) per view: `python -m benchmarks.speed`.
 
-docs/performance.md has the method and the figures. The first run builds about 6 GB of lakes.
+docs/reference/performance.md has the method and the figures. The first run builds about 6 GB of
+lakes.
 """
 
 from __future__ import annotations

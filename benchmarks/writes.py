@@ -1,6 +1,6 @@
 """Whole gated writes against the plain SQL that does the same: `python -m benchmarks.writes`.
 
-The two take turns, each on its own copy of one lake. docs/performance.md has the figures.
+The two take turns, each on its own copy of one lake. docs/reference/performance.md has the figures.
 """
 
 from __future__ import annotations

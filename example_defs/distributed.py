@@ -1,4 +1,21 @@
-"""The example on Celery workers, with PostgreSQL and S3. See docs/distributed.md."""
+"""The example on Celery workers, with PostgreSQL and S3.
+
+Each worker, and each machine that starts runs, needs:
+
+- the project, with `pip install ".[postgres,s3]" dagster-celery`;
+- one Dagster instance for all: `dagster-postgres`, or on one machine a shared `DAGSTER_HOME`;
+- the variables below. The database and the bucket must exist. The role must be able to create
+  tables, and the key to read, write, list and delete. On one machine, Celery's broker can be
+  `sqla+sqlite:///queue.db` and its backend `db+sqlite:///results.db`;
+- `SHOP_INBOX`, a folder that the sensor and all workers see.
+
+In the project's folder, start some workers and then a job:
+
+    celery -A dagster_celery.app worker --pool=solo --prefetch-multiplier=1 --hostname=one@%h &
+    celery -A dagster_celery.app worker --pool=solo --prefetch-multiplier=1 --hostname=two@%h &
+    dagster job execute -m example_defs.distributed -j good_load
+    dagster job execute -m example_defs.distributed -j rejected_load
+"""
 
 import dagster as dg
 from dagster_celery import celery_executor

@@ -143,7 +143,7 @@ def running_postgres(*, durable=False):
     # PostgreSQL refuses to run as root.
     account = {"user": "nobody"} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory(prefix="lakechecks-postgres-") as name:
-        folder, server = Path(name), PostgresServer(programs, _free_port(), Path(name, "log"))
+        folder, server = Path(name), PostgresServer(programs, free_port(), Path(name, "log"))
         (folder / "password").write_text(PASSWORD)
         if account:
             for path in (folder, folder / "password"):
@@ -178,7 +178,7 @@ def running_s3():
     hint = "Install MinIO: `micromamba create -y -p .tools/s3 -c conda-forge minio-server`."
     program = _find("minio", [str(TOOLS / "s3" / "bin")], hint)
     with tempfile.TemporaryDirectory(prefix="lakechecks-s3-") as name:
-        folder, port = Path(name), _free_port()
+        folder, port = Path(name), free_port()
         (folder / "data" / BUCKET).mkdir(parents=True)
         environment = {
             "HOME": name,
@@ -201,7 +201,7 @@ def running_azure():
     hint = "Install Azurite: `npm install --prefix .tools/azurite azurite@3.37.0`."
     program = _find("azurite-blob", [str(TOOLS / "azurite" / "node_modules" / ".bin")], hint)
     with tempfile.TemporaryDirectory(prefix="lakechecks-azure-") as name:
-        server = AzureServer(_free_port())
+        server = AzureServer(free_port())
         environment = {"PATH": os.environ["PATH"], "AZURITE_ACCOUNTS": f"{ACCOUNT}:{ACCOUNT_KEY}"}
         command = [program, "--disableTelemetry", "--inMemoryPersistence", "--silent"]
         command += ["--skipApiVersionCheck", "--blobHost", HOST, "--blobPort", str(server.port)]
@@ -217,7 +217,7 @@ def _find(program, folders, hint):
     return Path(found)
 
 
-def _free_port():
+def free_port():
     with socket.create_server((HOST, 0)) as listener:
         return listener.getsockname()[1]
 

@@ -49,8 +49,20 @@ def everything_said(error):
     return "".join(traceback.format_exception_only(error)) + repr(error) + linked
 
 
+def examples(page, language):
+    """Each block of code, with the `text` block right after it: what it prints."""
+    pattern = rf"^```{language}\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    return re.findall(pattern, page.read_text(), re.MULTILINE | re.DOTALL)
+
+
 def python_blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+    return [code for code, _ in examples(page, "python")]
+
+
+def assert_prints(printed, shown):
+    """In what a page shows, `…` stands for any text within a line."""
+    pattern = ".*".join(map(re.escape, re.sub("… *", "…", shown).split("…")))
+    assert re.fullmatch(pattern, printed), f"The page shows:\n{shown}\nbut it prints:\n{printed}"
 
 
 def indexing_everything(monkeypatch):

@@ -1,4 +1,4 @@
-"""The destination of docs/dlt.md, when dlt dies between our commit and its own note of it."""
+"""The manual's destination for dlt, when dlt dies between our commit and its own note of it."""
 
 import subprocess
 import sys
@@ -18,7 +18,7 @@ pipeline.run([{"id": 1, "amount": 10}], table_name="events")
 
 @pytest.mark.e2e
 def test_a_package_that_is_sent_again_lands_once(tmp_path):
-    (page,) = python_blocks(ROOT / "docs/dlt.md")
+    (page,) = python_blocks(ROOT / "docs/guides/dlt.md")
     definitions = page.partition("pipeline.run(")[0]
     for ending, code in ((DYING, 9), ("assert pipeline.load().loads_ids", 0)):
         (tmp_path / "load.py").write_text(definitions + ending)

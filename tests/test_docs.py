@@ -5,19 +5,22 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, python_blocks
+from tests.support import ROOT, assert_prints, examples, python_blocks
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 @pytest.mark.e2e
 @pytest.mark.parametrize("page", [p for p in PAGES if python_blocks(p)], ids=lambda page: page.name)
-def test_the_code_of_a_page_runs(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(python_blocks(page)))
+def test_the_code_of_a_page_runs_and_prints_what_the_page_shows(page, tmp_path):
+    blocks = examples(page, "python")
+    (tmp_path / "page.py").write_text("print(end='\\f')\n".join(code for code, _ in blocks))
     environment = {key: value for key, value in os.environ.items() if key != "DAGSTER_HOME"}
     command = [sys.executable, "page.py"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
+    for printed, (_, shown) in zip(done.stdout.split("\f"), blocks, strict=True):
+        assert_prints(printed, shown)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -31,5 +34,13 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text()))
-    assert listed == {page.name for page in PAGES[1:]}
+    listed = re.findall(r"\(([\w/-]+\.md)", PAGES[0].read_text())
+    assert {ROOT / name for name in listed} == set(PAGES[1:])
+
+
+def test_the_code_points_at_pages_that_exist():
+    folders = ("dagster_lakechecks", "example_defs", "benchmarks", "tests")
+    source = "".join(f.read_text() for name in folders for f in (ROOT / name).rglob("*.py"))
+    named = set(re.findall(r"docs/[\w/-]+\.md", source))
+    assert named
+    assert {name for name in named if not (ROOT / name).exists()} == set()

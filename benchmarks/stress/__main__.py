@@ -1,4 +1,12 @@
-"""Run writers against each other, or kill them, and verify the lake afterwards."""
+"""Run writers against each other, or kill them, and verify the lake afterwards.
+
+races: 8 processes send 2,000 loads with colliding keys and parent deletes, a third of them as SQL,
+while a plain client tries to break the sealed tables. A model replays the snapshots.
+kills: 200 writers are killed at random moments. Each load must be there whole, or absent.
+backfill: 8 processes create a lake and load 120 partitions. All must land.
+replaces: one partition is replaced 200 times, with upkeep in between. Counts must stay exact.
+throughput: the time of 8 writers under each kind of lock, against none.
+"""
 
 import argparse
 import tempfile

@@ -1,4 +1,6 @@
-"""A column's bounds over its whole table, which DuckLake can get wrong. See docs/statistics.md.
+"""A column's bounds over its whole table, which DuckLake can get wrong.
+
+See docs/reference/statistics.md.
 
 DuckDB folds filters and sorts on them, so wrong ones hide rows from every other client. They are
 mended by widening them, to the whole range of their type where the values are not known.

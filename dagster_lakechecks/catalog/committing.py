@@ -109,7 +109,7 @@ def _settle(database: Database, stamp: Stamp, before: undo.Before) -> int | None
                 f"The commit landed as snapshot {found.id}, but its answer was lost, and DuckLake "
                 f"then deleted its files, such as {missing[0]}. It can't be taken back safely, "
                 "so its tables can't be read until they are mended: see 'A commit whose answer is "
-                "lost' in docs/shared-lake.md."
+                "lost' in docs/reference/operations.md."
             )
         execute(statements)
     news = f"Snapshot {found.id} lost its files with its connection, and was taken back."
@@ -129,7 +129,7 @@ def _patiently(database: Database, stamp: Stamp, look_up: Callable[[], T], news:
             raise CommitUnknown(
                 f"{news}, and the catalog did not answer for {database.config.lock_timeout:g} s "
                 f"({cause}). Before you load again, look for {stamp.commit_id} in the lake's "
-                "stamps: see 'A commit whose answer is lost' in docs/shared-lake.md."
+                "stamps: see 'A commit whose answer is lost' in docs/reference/operations.md."
             )
         if time.monotonic() - noticed >= SECONDS_BETWEEN_NOTICES:
             noticed = time.monotonic()

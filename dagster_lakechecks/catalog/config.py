@@ -36,7 +36,7 @@ def _current_folder() -> Path:
 @typed
 @dataclass(frozen=True)
 class LakeConfig:
-    """Everything needed to attach a lake. docs/configuration.md describes each option."""
+    """Everything needed to attach a lake. docs/reference/configuration.md describes each option."""
 
     path: str | os.PathLike[str] | None = None
     _: KW_ONLY

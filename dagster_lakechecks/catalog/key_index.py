@@ -1,6 +1,7 @@
 """Which of a table's files can't hold some keys, where their order lets DuckLake skip none.
 
-The index only rules files out. All others are read as without it. See docs/performance.md.
+The index only rules files out. All others are read as without it. See
+docs/reference/performance.md.
 """
 
 import time

@@ -1,4 +1,6 @@
-"""The trigger by which the catalog itself refuses a commit that has no stamp. See docs/seals.md.
+"""The trigger by which the catalog itself refuses a commit that has no stamp.
+
+See docs/guides/seals.md.
 
 DuckLake writes a commit's row of `ducklake_snapshot_changes` last, so the trigger sees all that
 the commit has changed. It copies the guarded names from our stamps into a table of its own, so

@@ -1,4 +1,4 @@
-"""When DuckLake's statistics are checked and mended. docs/statistics.md says why."""
+"""When DuckLake's statistics are checked and mended. docs/reference/statistics.md says why."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence

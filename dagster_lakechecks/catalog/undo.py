@@ -2,7 +2,16 @@
 
 When the answer to COMMIT does not arrive, DuckLake takes the commit for failed and deletes its
 files, though the server may have committed. No statement of DuckLake's mends such a table, so
-this module writes to DuckLake's own tables. docs/shared-lake.md lists what it does to each.
+this module writes to DuckLake's own tables, in one transaction while all commits wait:
+
+- It deletes the rows that the commit began, with their parts, and clears `end_snapshot` where it
+  ended one. A delete file that it replaced is put back, and taken off the deletion schedule.
+- It puts back a table's statistics and bounds. If anyone else has changed them they stay, too wide
+  as after a delete, and only an append is taken back. Stored options are left alone.
+- It removes the stamp, and adds a snapshot that conflicts with any transaction that saw the commit.
+  No id is used again.
+
+A compaction keeps its files when its answer is lost, so it needs no undo.
 """
 
 import json

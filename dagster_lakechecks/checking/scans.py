@@ -1,4 +1,7 @@
-"""Reading the lake's tables so that no filter on a float skips a file. See docs/statistics.md."""
+"""Reading the lake's tables so that no filter on a float skips a file.
+
+See docs/reference/statistics.md.
+"""
 
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache

@@ -1,4 +1,4 @@
-"""The `lakechecks` command. docs/cli.md describes it.
+"""The `lakechecks` command. docs/reference/cli.md describes it.
 
 DuckDB is imported only once a command runs, so that `--help` answers at once.
 """

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from dagster_lakechecks.cli.options import at_snapshot, lake_command, under_rule
 from dagster_lakechecks.cli.output import FAIL, PASS, say, say_json, say_table
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.files import read_text
-from dagster_lakechecks.model.result import to_json
+from dagster_lakechecks.model.result import Report, counted, to_json
 from dagster_lakechecks.reporting.as_json import report_json
 from dagster_lakechecks.reporting.text import with_nulls
 
@@ -62,18 +63,19 @@ def run(lake: Lake, as_json: bool, names: tuple[str, ...], strict: bool, **which
         say_json(report_json(report))
     else:
         output.say_report(report)
-        tally = f"{len(report.failures)} of {len(report)} checks did not pass"
-        tally = "no check applied" if report.status == "unvalidated" else tally
-        say(f"\nSnapshot {report.snapshot_id} {_IN_WORDS[report.status]}: {tally}.")
+        say(f"\nSnapshot {report.snapshot_id}: {_tally(report)}.")
     return PASS if report.status == "passed" or (report.status == "warned" and not strict) else FAIL
 
 
-_IN_WORDS = {
-    "passed": "passed",
-    "warned": "has warnings",
-    "failed": "failed",
-    "unvalidated": "is unvalidated",
-}
+def _tally(report: Report) -> str:
+    if report.status == "unvalidated":
+        return "no check applied"
+    outcomes = Counter(
+        "warned" if (result.status, result.severity) == ("failed", "warn") else result.status
+        for result in report
+    )
+    passed = f"{counted(outcomes.pop('passed', 0), 'check')} passed"
+    return ", ".join([passed, *(f"{n:,} {outcome}" for outcome, n in sorted(outcomes.items()))])
 
 
 @lake_command("rows")

@@ -1,4 +1,4 @@
-"""The plugin for dbt-duckdb, which sends dbt's writes through the gate. See docs/dbt.md."""
+"""The plugin for dbt-duckdb, which sends dbt's writes through the gate. See docs/guides/dbt.md."""
 
 from dagster_lakechecks.dbt.plugin import Plugin
 

@@ -51,7 +51,7 @@ class WriteArguments(TypedDict, total=False):
 @typed
 @dataclass(frozen=True)
 class WriteOptions:
-    """How one batch is written to one table. docs/writing.md describes each option."""
+    """How one batch is written to one table. docs/reference/writing.md describes each option."""
 
     mode: Mode = "replace"
     key: tuple[str, ...] = ()
@@ -151,7 +151,10 @@ class CommitOptions:
 @typed
 @dataclass(frozen=True, kw_only=True)
 class GateOptions:
-    """What holds for every load of one `Lake`. docs/configuration.md describes each option."""
+    """What holds for every load of one `Lake`.
+
+    docs/reference/configuration.md describes each option.
+    """
 
     severities: Mapping[str, Severity] = field(default_factory=dict)
     sample: int = 5

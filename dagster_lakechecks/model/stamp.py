@@ -1,4 +1,7 @@
-"""The stamp: what a gated commit records in its `commit_extra_info`. See docs/formats.md."""
+"""The stamp: what a gated commit records in its `commit_extra_info`.
+
+See docs/reference/formats.md.
+"""
 
 from __future__ import annotations
 

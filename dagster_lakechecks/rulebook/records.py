@@ -1,4 +1,4 @@
-"""The table `_lakechecks.rules`: what a view can't hold. See docs/formats.md."""
+"""The table `_lakechecks.rules`: what a view can't hold. See docs/reference/formats.md."""
 
 import json
 from collections.abc import Sequence

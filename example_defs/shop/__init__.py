@@ -1,1 +1,1 @@
-"""A small shop with made-up customers. docs/example.md walks through it."""
+"""A small shop with made-up customers. docs/guides/example.md walks through it."""

@@ -46,6 +46,6 @@ def sensors(lake: LakeResource, assets: list[dg.AssetsDefinition]) -> list[dg.Se
         minimum_interval_seconds=15,
         default_status=dg.DefaultSensorStatus.RUNNING,
     )
-    # It prints to the terminal of `make dev`. docs/automation.md shows Slack.
+    # It prints to the terminal of `make dev`. docs/guides/automation.md shows Slack.
     alerts = build_alert_sensor(print, default_status=dg.DefaultSensorStatus.RUNNING)
     return [inbox_files, outside_commits, alerts]

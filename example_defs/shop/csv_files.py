@@ -1,4 +1,16 @@
-"""Reading a CSV file as a spreadsheet saves it: exactly, or not at all."""
+"""Reading a CSV file as a spreadsheet saves it: exactly, or not at all.
+
+- Encoding: UTF-8 with or without a BOM, UTF-16 or UTF-32. Others can't be told apart.
+- Layout: commas, semicolons, tabs or bars; any line ends; blank lines; titles above the header;
+  line breaks in quoted cells. Refused: a row with too many or too few cells, a stray quote, a cell
+  that looks like several rows, a total row, and no rows.
+- Header: any order and letter case, with spaces for underscores. Refused: a column that is missing,
+  is repeated, or is unknown and holds values.
+- Amounts: `1234.5`, `1,234.50`, `1.234,50`, `1 234,50`, `1'234.50`. Refused: `1.234` and `1,234`,
+  parts of a cent, a currency, and `1.2E+05`, which a spreadsheet has rounded.
+- Dates: `2025-03-14`, `14.03.2025` (day first), `14/03/2025`, `3/14/2025`, `14 Mar 2025`. Refused:
+  `03/04/2025`, a year of two digits, a serial number, and a time other than midnight.
+"""
 
 import csv
 import io

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import subprocess
 import sys
 from dataclasses import asdict
@@ -38,6 +39,7 @@ def test_an_audit_of_the_cars_story(lake, cars, command, lake_options, monkeypat
     assert command("run")[0] == 0
     code, text = command("run", "cars", "--snapshot", at.flagged)
     assert (code, "Audi 100 LS  40" in text) == (1, True)
+    assert re.search(r"\nSnapshot \d+: \d checks? passed, 1 failed\.\n", text)
     assert "Audi" not in command("run", "--snapshot", at.flagged, "--sample", 0)[1]
     assert command("run", "--snapshot", at.loaded, "--json")[0] == 1  # unvalidated is no pass
     assert command("run", "--snapshot", at.loaded, "--rules", "today")[0] == 0

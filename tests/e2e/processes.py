@@ -1,6 +1,7 @@
 """The long-running programs of an end-to-end test, and waiting for what they do."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -14,6 +15,12 @@ from tests.support import ROOT
 PROGRAMS = Path(sys.executable).parent
 # Only a fault waits this long, so it can suit the slowest machine.
 PATIENCE = 600
+
+
+def colour(page, check):
+    """On the Checks tab of Dagster's UI."""
+    row = page.locator("[class*=checkRow]", has=page.get_by_title(check, exact=True))
+    return re.search(r"accent-(\w+)", row.get_by_role("img").first.get_attribute("style"))[1]
 
 
 def dagster_home(folder):
@@ -44,11 +51,11 @@ class Program:
 
 
 @contextmanager
-def running(name, *arguments, log, variables):
+def running(name, *arguments, log, variables, folder=ROOT):
     with log.open("wb") as output:
         process = subprocess.Popen(
             [PROGRAMS / name, *map(str, arguments)],
-            cwd=ROOT,
+            cwd=folder,
             env={**os.environ, **{key: str(value) for key, value in variables.items()}},
             stdin=subprocess.DEVNULL,
             stdout=output,

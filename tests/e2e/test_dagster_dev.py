@@ -1,7 +1,6 @@
 """The example under `dagster dev`: its daemon starts the runs, and a browser reads the UI."""
 
 import re
-import socket
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +10,9 @@ from dagster_graphql import DagsterGraphQLClient
 
 from dagster_lakechecks import Lake
 from example_defs.shop.assets import DATA
-from tests.e2e.processes import PATIENCE, Program, dagster_home, running
+from tests.e2e.processes import PATIENCE, Program, colour, dagster_home, running
 from tests.orchestration.runs import Run
-from tests.servers import HOST
+from tests.servers import HOST, free_port
 from tests.support import latest_snapshot, outside, rows
 
 pytestmark = pytest.mark.e2e
@@ -66,19 +65,13 @@ class Deployment:
         return {"lakechecks/snapshot": str(latest_snapshot(self.lake))}
 
 
-def colour(page, check):
-    row = page.locator("[class*=checkRow]", has=page.get_by_title(check, exact=True))
-    return re.search(r"accent-(\w+)", row.get_by_role("img").first.get_attribute("style"))[1]
-
-
 @pytest.fixture(scope="module")
 def dev(tmp_path_factory, open_page):
     """After a newcomer's first click, on an empty lake."""
     folder = tmp_path_factory.mktemp("dev")
     home, inbox, path = dagster_home(folder / "home"), folder / "inbox", folder / "lake"
     inbox.mkdir()
-    with socket.create_server((HOST, 0)) as listener:
-        port = listener.getsockname()[1]
+    port = free_port()
     variables = {
         "DAGSTER_HOME": home,
         "LAKECHECKS_PATH": path,

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support import ROOT, python_blocks
+from tests.support import ROOT, examples
 
 pytestmark = pytest.mark.e2e
 
@@ -26,13 +26,13 @@ def test_the_readmes_first_example_runs_from_a_wheel_and_from_git_with_no_extras
     run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, cwd=source)
     run(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     programs = tmp_path / "env" / "bin"
-    printed = (ROOT / "README.md").read_text().partition("```text\n")[2].partition("```")[0]
+    ((code, printed),) = examples(ROOT / "README.md", "python")
 
     for number, package in enumerate([*tmp_path.glob("*.whl"), f"git+{source.as_uri()}"]):
         folder = tmp_path / f"project{number}"
         folder.mkdir()
         run(programs / "pip", "install", "-c", ROOT / "constraints.txt", package, cwd=folder)
-        (folder / "example.py").write_text(python_blocks(ROOT / "README.md")[0])
+        (folder / "example.py").write_text(code)
         assert run(programs / "python", "example.py", cwd=folder) == printed
         assert "passed" in run(programs / "lakechecks", "run", "--path", "lake", cwd=folder)
         assert "pandas" not in run(programs / "pip", "list", cwd=folder)

@@ -40,6 +40,6 @@ def test_a_sample_is_cut_and_the_count_is_not(lake_options):
 
 
 def test_every_limit_is_documented():
-    page = (Path(__file__).parents[2] / "docs" / "guarantees.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/guarantees.md").read_text()
     values = [value for name, value in vars(limits).items() if name.startswith("MAX_")]
     assert [value for value in values if f"| {value:,} " not in page] == []

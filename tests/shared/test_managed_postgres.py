@@ -42,7 +42,7 @@ def running_pgbouncer(server, **settings):
     program = servers._find("pgbouncer", ["/usr/sbin"], hint)
     account = {"user": "nobody"} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory(prefix="lakechecks-pgbouncer-") as name:
-        folder, pooler = Path(name), replace(server, port=servers._free_port())
+        folder, pooler = Path(name), replace(server, port=servers.free_port())
         folder.chmod(0o755)
         settings = {
             "listen_addr": servers.HOST,

@@ -1,1 +1,1 @@
-"""Counting a view's rows at the cost of the batch. See docs/performance.md."""
+"""Counting a view's rows at the cost of the batch. See docs/reference/performance.md."""

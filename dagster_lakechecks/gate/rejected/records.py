@@ -1,4 +1,4 @@
-"""What is noted of a rejected load, as JSON. See docs/formats.md."""
+"""What is noted of a rejected load, as JSON. See docs/reference/formats.md."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace

@@ -1,4 +1,4 @@
-"""Which tables are sealed, and what the catalog must guard for them. See docs/seals.md."""
+"""Which tables are sealed, and what the catalog must guard for them. See docs/guides/seals.md."""
 
 from collections.abc import Callable, Iterator, Mapping
 

@@ -1,4 +1,7 @@
-"""Views whose count is a sum over independent parts of their tables. See docs/performance.md."""
+"""Views whose count is a sum over independent parts of their tables.
+
+See docs/reference/performance.md.
+"""
 
 from dagster_lakechecks.sql import trees
 from dagster_lakechecks.sql.shapes import groupings, lookups
