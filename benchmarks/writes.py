@@ -128,7 +128,7 @@ def groups(size: int = LARGE) -> None:
         assert [(result.n_fail, result.method) for result in reports[0]] == [(0, "incremental")] * 4
         runs.append([each.seconds for each in reports])
     taken = map(statistics.median, zip(*runs, strict=True))
-    report("the checks of four figures by kind, against their views", *taken, None)
+    report("the checks of four metrics by kind, against their views", *taken, None)
 
 
 def partitions(size: int = LARGE) -> None:

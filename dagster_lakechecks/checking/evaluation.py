@@ -27,7 +27,7 @@ from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.result import IN_PYTHON, CheckResult, Status
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, read_own
 from dagster_lakechecks.rulebook.editing import require_real_columns, why_unbound
-from dagster_lakechecks.rules.kinds._kind import EvaluatedKind, Evidence, FigureKind, FunctionKind
+from dagster_lakechecks.rules.kinds._kind import EvaluatedKind, Evidence, FunctionKind, MetricKind
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.quoting import identifier
 
@@ -98,7 +98,7 @@ class Evaluator:
                         return judge(self._evaluated(result, entry.kind), policy, terms)
                     if isinstance(entry.kind, FunctionKind):
                         return self._of_function(result, entry, terms, set_aside)
-                    if isinstance(entry.kind, FigureKind) and entry.kind.is_about_loads:
+                    if isinstance(entry.kind, MetricKind) and entry.kind.is_about_loads:
                         return judge(self._of_partitions(result, entry, entry.kind), policy, terms)
                     return self._of_view(result, entry, terms, set_aside)
             except (duckdb.Error, TimeoutError) as error:
@@ -124,7 +124,7 @@ class Evaluator:
             return replace(result, scope="load", n_checked=n_rows, why_full="it is about the load")
         return replace(result, n_checked=self._table_rows(kind.table), why_full="it has no view")
 
-    def _of_partitions(self, result: CheckResult, entry: Entry, kind: FigureKind) -> CheckResult:
+    def _of_partitions(self, result: CheckResult, entry: Entry, kind: MetricKind) -> CheckResult:
         session, load = self._session, self._load
         result = replace(result, scope="load", why_full="it is about the load")
         try:
@@ -134,18 +134,18 @@ class Evaluator:
                 why = f"It judges the loads of {kind.table}, not the table."
                 return replace(result, status="skipped", note=why)
             require_real_columns(session, entry)
-            every, wrong = partitions.figures(self._scans, self._namespace, load, kind)
+            every, wrong = partitions.metrics(self._scans, self._namespace, load, kind)
         except ConfigError as error:
             return replace(result, status="errored", note=str(error))
         n_shown = self._options.rows_shown(entry.record.policy)
-        n_figures, value = session.execute(
+        n_metrics, value = session.execute(
             f"SELECT count(*), TRY_CAST(any_value({kind.value}) AS DOUBLE) {every}"
         )[0]
-        is_shown = n_figures == 1 and value is not None and (n_shown or not kind.shows_value)
+        is_shown = n_metrics == 1 and value is not None and (n_shown or not kind.shows_value)
         measured = "groups" if kind.groups_by else "partitions"
         if n_fail := session.value(f"SELECT count(*) {wrong}"):
             self.failing_rows[entry.name] = wrong
-        note = f"Out of bounds: {n_fail:,} of {n_figures:,} {measured}."
+        note = f"Out of bounds: {n_fail:,} of {n_metrics:,} {measured}."
         return replace(
             result,
             n_fail=n_fail,
@@ -153,7 +153,7 @@ class Evaluator:
             n_checked=load.batches.get(kind.table, [None])[0],
             value=value if is_shown and math.isfinite(value) else None,
             sample=take_sample(session, wrong, n_shown),
-            note=note if n_fail and n_figures > 1 else None,
+            note=note if n_fail and n_metrics > 1 else None,
         )
 
     def _of_function(
@@ -211,7 +211,7 @@ class Evaluator:
             n_quarantined=session.value(f"SELECT count(*) FROM ({set_aside})") if set_aside else 0,
         )
         n_shown = self._options.rows_shown(policy)
-        result = judge(replace(result, value=self._figure(entry, n_shown, count)), policy, terms)
+        result = judge(replace(result, value=self._metric(entry, n_shown, count)), policy, terms)
         if result.ok:
             return result
         own = count.new_rows if count.n_new else None
@@ -229,7 +229,7 @@ class Evaluator:
         change = self._load.changes.get(entry.owner) if entry.owner else None
         # A share of a view's rows is of all of them, since a load brings the view none of its own.
         of_view = entry.owner in self._namespace.views and entry.record.policy.has_tolerance
-        about_table = of_view or (isinstance(entry.kind, FigureKind) and entry.kind.is_about_table)
+        about_table = of_view or (isinstance(entry.kind, MetricKind) and entry.kind.is_about_table)
         if terms.scope == "load" and count.n_new is not None and not about_table:
             n_checked = change.added.count if change and change.added else 0
             return replace(result, scope="load", n_checked=n_checked)
@@ -252,15 +252,15 @@ class Evaluator:
                 return change.n_rows
         return int(self._session.value(f"SELECT count(*) FROM {self._session.table(table)}"))
 
-    def _figure(self, entry: Entry, n_shown: int, count: Count) -> float | None:
+    def _metric(self, entry: Entry, n_shown: int, count: Count) -> float | None:
         kind = entry.kind
         if (
-            not isinstance(kind, FigureKind)
+            not isinstance(kind, MetricKind)
             or kind.groups_by
             or (n_shown == 0 and kind.shows_value)
         ):
             return None
-        sql, reading = read_own(kind.figure(), kind.table, self._namespace)
+        sql, reading = read_own(kind.metric(), kind.table, self._namespace)
         answer = self._counter.over_totals(reading, entry) if count.examples else None
         sql = answer.select if isinstance(answer, Answer) else self._scans.query(reading, sql)
         value = self._session.value(f"SELECT TRY_CAST(value AS DOUBLE) FROM ({sql})")

@@ -1,4 +1,4 @@
-"""A figure of each partition of a load, or of its batch."""
+"""A metric of each partition of a load, or of its batch."""
 
 import pyarrow as pa
 
@@ -8,14 +8,14 @@ from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.result import WHOLE
 from dagster_lakechecks.rulebook.book import read_own
-from dagster_lakechecks.rules.kinds._kind import FigureKind
+from dagster_lakechecks.rules.kinds._kind import MetricKind
 from dagster_lakechecks.sql.namespace import Namespace
 
 _INDEX = "_lakechecks_partition"
 
 
-def figures(scans: Scans, namespace: Namespace, load: Load, kind: FigureKind) -> tuple[str, str]:
-    """SELECTs of all the figures, and of the wrong ones.
+def metrics(scans: Scans, namespace: Namespace, load: Load, kind: MetricKind) -> tuple[str, str]:
+    """SELECTs of all the metrics, and of the wrong ones.
 
     A partition or a batch with no rows has no groups, and is judged as one group of no rows.
     """
@@ -26,13 +26,13 @@ def figures(scans: Scans, namespace: Namespace, load: Load, kind: FigureKind) ->
     def measured(labels: list[str], rows: list[str]) -> str:
         by_index = kind.grouped_by([_INDEX, *kind.groups_by])
         each, of_none = (
-            scans.query(read_own(k.figure(), table, namespace)[1], "", given)
+            scans.query(read_own(k.metric(), table, namespace)[1], "", given)
             for k, given in [
                 (by_index, dict(zip(tables, rows, strict=True))),
                 (kind.grouped_by([]), {t: scans.rows(t, "false") for t in tables}),
             ]
         )
-        found = session.keep(each, "figures")[0]
+        found = session.keep(each, "metrics")[0]
         names = as_table(session, pa.table({_INDEX: range(len(labels)), label: labels}))
         return (
             f"FROM {names} JOIN {found} USING ({_INDEX}) UNION ALL BY NAME "
@@ -64,10 +64,10 @@ def figures(scans: Scans, namespace: Namespace, load: Load, kind: FigureKind) ->
                 measured(["the batch"], [f"SELECT *, 0 AS {_INDEX} FROM {w}" for w in whole])
             )
     every = " UNION ALL BY NAME ".join(f"FROM ({select})" for select in selects)
-    kept = session.keep(f"SELECT * EXCLUDE ({_INDEX}) FROM ({every}) ORDER BY {_INDEX}", "figures")
+    kept = session.keep(f"SELECT * EXCLUDE ({_INDEX}) FROM ({every}) ORDER BY {_INDEX}", "metrics")
     return f"FROM {kept[0]}", f"FROM {kept[0]} WHERE {kind.is_wrong(kind.value)}"
 
 
-def apply_to(load: Load, kind: FigureKind) -> bool:
+def apply_to(load: Load, kind: MetricKind) -> bool:
     partitions = load.partitions.get(kind.table)
     return kind.table in load.unpartitioned or bool(partitions and partitions.labels)

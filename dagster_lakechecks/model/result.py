@@ -35,7 +35,7 @@ class CheckResult:
         n_checked: The rows of the table, or of the load in the "load" scope.
         n_loaded: The rows that the load offered to the check's table. None outside a load.
         n_quarantined: The rows that it sent to quarantine.
-        value: The measured figure of a rule that has one: a rate, a mean, a lag in seconds.
+        value: The measured metric of a rule that has one: a rate, a mean, a lag in seconds.
         method: "full" if the whole view was read, "incremental" if only what the load changed,
             and "carried" if nothing had changed since the last count.
         why_full: Why the whole view had to be read.

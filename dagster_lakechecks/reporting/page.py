@@ -22,7 +22,7 @@ from dagster_lakechecks.reporting.plots import Plot, Point, plot
 from dagster_lakechecks.reporting.saving import replacing
 from dagster_lakechecks.reporting.text import printable, what_changed
 from dagster_lakechecks.rulebook.book import with_severities
-from dagster_lakechecks.rules.kinds._kind import EvaluatedKind, FigureKind
+from dagster_lakechecks.rules.kinds._kind import EvaluatedKind, MetricKind
 
 MOST_LISTED = 100
 
@@ -96,17 +96,17 @@ def _loads(timeline: Timeline) -> dict[TableName, list[Point]]:
 
 
 def _plot_of(check: Standing) -> Plot | None:
-    """Of its figure, or else of its counts. None where no row has ever failed."""
-    kind, figures, counts = check.entry.kind, [], []
+    """Of its metric, or else of its counts. None where no row has ever failed."""
+    kind, metrics, counts = check.entry.kind, [], []
     for commit, result in check.past:
         failed = not result.ok or bool(result.n_fail)  # a load can pass over older failures
         if result.value is not None:
-            figures.append(Point(commit.time, result.value, failed))
+            metrics.append(Point(commit.time, result.value, failed))
         elif result.n_fail is not None:
             counts.append(Point(commit.time, result.n_fail + result.n_quarantined, failed))
-    if isinstance(kind, FigureKind | EvaluatedKind):
+    if isinstance(kind, MetricKind | EvaluatedKind):
         title = "Seconds" if kind.dimension == "freshness" else "Measured"
-        return plot(title, figures, from_zero=False) or plot("Out of bounds", counts)
+        return plot(title, metrics, from_zero=False) or plot("Out of bounds", counts)
     if not any(point.value for point in counts):
         return None
     set_aside = any(result.n_quarantined for _, result in check.past)

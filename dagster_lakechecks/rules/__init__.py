@@ -7,7 +7,7 @@ failing check rejects the load. NULL passes every rule that is not about NULLs.
     each row        not_null, accepted_values, accepted_range, matches, length, expression,
                     concatenation, relationships
     keys, series    unique, group_row_count, no_gaps
-    one figure      null_rate, aggregate, row_count, equal_row_count, freshness, not_unique
+    one metric      null_rate, aggregate, row_count, equal_row_count, freshness, not_unique
     each load       batch_size, volume_change, deadline, python
     any SELECT      query
     from a file     from_dbt, from_odcs
@@ -25,17 +25,17 @@ Options of every rule:
         "quarantine" commits the good rows, and puts the failing ones in the table
         `_quarantine.<schema>__<table>`; it is for the rules about each row, and `python`.
     where: A SQL condition. Only these rows are checked. Not for rules about each load.
-    listing: The columns to show of a failing row. Not for figures, gaps and loads.
+    listing: The columns to show of a failing row. Not for metrics, gaps and loads.
     warn_above: Up to this many failures pass: a count (10) or a share (0.01 or "1%"). If given
         without `error_above`, it makes "warn" the default severity.
     error_above: Up to this many failures only warn. Neither tolerance goes with quarantine, or
-        with a figure, `batch_size`, `volume_change` or `deadline`.
+        with a metric, `batch_size`, `volume_change` or `deadline`.
     reason: Why the rule exists.
     dimension: The kind of quality that it guards: "completeness", "uniqueness", "validity",
         "consistency", "freshness" or "volume". Each rule has a default.
     sample: How many failing rows a result shows, in place of the lake's `sample`. 0 shows none.
 
-Options of the rules about one figure:
+Options of the rules about one metric:
     by: A column, or several. Each group is judged on its own, and NULL is a group.
     per: "partition" judges each partition of a load, an empty one too. The default is "table".
 

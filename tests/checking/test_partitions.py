@@ -1,4 +1,4 @@
-"""Figures and volumes, judged for each partition of a load."""
+"""Metrics and volumes, judged for each partition of a load."""
 
 from datetime import date, timedelta
 

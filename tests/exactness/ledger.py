@@ -177,7 +177,7 @@ class Outcome:
             fails |= name == "positive" and bool(self.bad)
             found[name] = "failed" if fails else "passed", sum(map(is_bad, sales))
         if load.table == "sales":
-            about_load = self._figures() | self._volumes()
+            about_load = self._metrics() | self._volumes()
             found |= dict.fromkeys(about_load, ("skipped", None)) if load.is_retry else about_load
         return found
 
@@ -189,7 +189,7 @@ class Outcome:
         is_too_much = 2 * len(self.bad) > len(self.load.rows) and not self.load.is_retry
         return stops | {"positive"} if is_too_much else stops
 
-    def _figures(self):
+    def _metrics(self):
         sales = self.after.rows["sales"]
         parts = [[row for row in sales if row.day == day] for day in self.load.days] or [self.added]
         sums = Counter()

@@ -230,8 +230,8 @@ class World:
                 expected = len(oracle.execute(f"SELECT 1 FROM ({result.sql})").fetchall())
                 assert result.n_fail == expected, result
                 if expected and result.value is not None:
-                    figure = oracle.execute(f"SELECT value::DOUBLE FROM ({result.sql})").fetchone()
-                    assert (result.value,) == pytest.approx(figure, abs=1e-6), result
+                    metric = oracle.execute(f"SELECT value::DOUBLE FROM ({result.sql})").fetchone()
+                    assert (result.value,) == pytest.approx(metric, abs=1e-6), result
                 if result.scope == "table" and result.table:
                     assert result.n_checked == len(model.rows[result.table.name]), result
                 assert (result.method == "full") == (result.why_full is not None)

@@ -45,7 +45,7 @@ def test_a_check_stands_by_the_whole_table_under_todays_policy(lake, report):
         rules.accepted_range("a", 0, name="share", warn_above="30%"),
         rules.accepted_range("a", max=9, name="aside", action="quarantine"),
         rules.batch_size(min=3, name="batch", severity="warn"),
-        rules.row_count(min=1, name="figure"),
+        rules.row_count(min=1, name="metric"),
     ]
     lake.write("t", table(a=[-777, 1, 2, 3]), checks=checks)
     commit = lake.write("t", table(a=[4, 888]), mode="append", scope="load")
@@ -54,12 +54,12 @@ def test_a_check_stands_by_the_whole_table_under_todays_policy(lake, report):
     page = report(lake)
     assert list(states(page).items()) == [
         *(("older", "failed"), ("batch", "warned"), ("share", "tolerated")),
-        *(("aside", "passed"), ("figure", "passed")),
+        *(("aside", "passed"), ("metric", "passed")),
     ]
     assert "2 of 5 checks fail" in words(page)
     for text in ("Why: Sums need it.", "1 row failed", "1 of these came before it", "a -777"):
         assert text in cards(page)["older"][1]
-    assert "Measured: last 5 5 4" in cards(page)["figure"][1]
+    assert "Measured: last 5 5 4" in cards(page)["metric"][1]
     assert "t: 1 row kept out 1 row broke aside . a 888" in section(page, "quarantine")
 
     lake.set_policy("share", warn_above="10%")

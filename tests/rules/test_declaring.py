@@ -31,7 +31,7 @@ from dagster_lakechecks.model.names import TableName
         (lambda: rules.not_null("a", action="quarantine", error_above=1), "max_quarantine"),
         (lambda: rules.null_rate("a"), "no bounds"),
         (lambda: rules.null_rate("a", max=5), "from 0 to 1"),
-        (lambda: rules.null_rate("a", max=0.1, error_above=1), "one figure"),
+        (lambda: rules.null_rate("a", max=0.1, error_above=1), "one metric"),
         (lambda: rules.no_gaps("a", every=0), "positive"),
         (lambda: rules.no_gaps("a", every="often"), "positive"),
         (lambda: rules.accepted_values("a", "abc"), "list of values"),

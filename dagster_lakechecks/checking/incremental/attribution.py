@@ -1,4 +1,4 @@
-"""Which failing groups of a rule about a figure are a load's own: those whose rows it changed."""
+"""Which failing groups of a rule about a metric are a load's own: those whose rows it changed."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,7 @@ from dagster_lakechecks.checking.incremental.regions import States, union
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.rulebook.book import read_own
-from dagster_lakechecks.rules.kinds._kind import FigureKind
+from dagster_lakechecks.rules.kinds._kind import MetricKind
 from dagster_lakechecks.sql import trees
 from dagster_lakechecks.sql.namespace import Namespace, View
 from dagster_lakechecks.sql.quoting import identifier
@@ -17,17 +17,17 @@ from dagster_lakechecks.sql.reading import Reading
 def touched_groups(
     scans: Scans,
     namespace: Namespace,
-    kind: FigureKind,
+    kind: MetricKind,
     changes: Mapping[TableName, TableChange],
     failing: str,
 ) -> str | None:
     """Those of the SELECT `failing`, or None if they can't be told."""
-    _, reading = read_own(kind.figure(), kind.table, namespace)
+    _, reading = read_own(kind.metric(), kind.table, namespace)
     if not _groups_rows_as_they_are(reading) or not all(
         change.is_known for change in changes.values()
     ):
         return None
-    # Over the rows that came and went, the figure has a row for each group that they are of.
+    # Over the rows that came and went, the metric has a row for each group that they are of.
     moved = {table: States(scans, table, changes.get(table)) for table in reading.tables_used}
     touched = reading.over(
         {table: union(s.added, s.removed) or s.now("false") for table, s in moved.items()}

@@ -16,7 +16,7 @@ from dagster_lakechecks.checking.stamps import Chain
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.result import Method
 from dagster_lakechecks.rulebook.book import Entry
-from dagster_lakechecks.rules.kinds._kind import FigureKind
+from dagster_lakechecks.rules.kinds._kind import MetricKind
 from dagster_lakechecks.sql import purity
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.reading import Reading
@@ -88,7 +88,7 @@ class Counter:
         try:
             plan = CountPlan(self._scans, entry, self._load.changes)
             count = self._cheapest(entry, plan, why_full)
-            if isinstance(kind := entry.kind, FigureKind) and kind.groups_by and count.n_fail:
+            if isinstance(kind := entry.kind, MetricKind) and kind.groups_by and count.n_fail:
                 return self._with_own_groups(count, kind, plan)
             return count
         except NOT_CARRIED_OVER:
@@ -114,11 +114,11 @@ class Counter:
         view, kind = reading.totalled, entry.kind
         if view is None or self._scans.no_column(reading.special_columns, entry):
             return None
-        is_figure = isinstance(kind, FigureKind)
+        is_metric = isinstance(kind, MetricKind)
         # Other views mostly group by a table's key, and finding that out would cost a scan.
-        if view.is_grouped and not (is_figure and side_files.are_allowed(self._session.database)):
+        if view.is_grouped and not (is_metric and side_files.are_allowed(self._session.database)):
             return None
-        return self._totals.answer(view, kind.bounds if isinstance(kind, FigureKind) else None)
+        return self._totals.answer(view, kind.bounds if isinstance(kind, MetricKind) else None)
 
     def _from_totals(self, entry: Entry, answer: Answer) -> Count:
         n_fail, rows = self._count(answer.select), answer.select
@@ -128,7 +128,7 @@ class Counter:
         method: Method = "full" if answer.why_full else "incremental" if is_moved else "carried"
         return Count(n_fail, n_fail if is_own else None, method, answer.why_full, rows, rows, rows)
 
-    def _with_own_groups(self, count: Count, kind: FigureKind, plan: CountPlan) -> Count:
+    def _with_own_groups(self, count: Count, kind: MetricKind, plan: CountPlan) -> Count:
         if any(change.whole for change in plan.changes.values()):
             return replace(count, n_new=count.n_fail, new_rows=count.all_rows)
         if kind.is_about_table:

@@ -39,7 +39,7 @@ Key = tuple[str | None, ...]
 
 
 class NotMerged(Exception):
-    """Its text says why only the rows themselves give the exact figure."""
+    """Its text says why only the rows themselves give the exact metric."""
 
 
 class TooMany(Exception):
@@ -133,14 +133,14 @@ class Tallier:
         return self._values(self._scans.rows(self._side.table), " AND ".join(conditions) or "true")
 
     def _groups(self, values: str, key_types: Sequence[str]) -> Groups:
-        figures = ["count(*)", "count(k0)"]
+        metrics = ["count(*)", "count(k0)"]
         if self._is_extreme:
-            figures.append(f"{self._function}(k0)::VARCHAR")
+            metrics.append(f"{self._function}(k0)::VARCHAR")
         elif self._function != "count":
             term = "k0::INTEGER" if self._function.startswith("bool") else "k0"
             size = f"if(typeof(k0) IN ('FLOAT', 'DOUBLE'), abs({term}::DOUBLE), 0)"
-            figures += [f"sum({term})::VARCHAR", "count(k0)", f"coalesce(sum({size}), 0)"]
-        n, items = len(self._keys), [*(f"{key}::VARCHAR" for key in self._keys), *figures]
+            metrics += [f"sum({term})::VARCHAR", "count(k0)", f"coalesce(sum({size}), 0)"]
+        n, items = len(self._keys), [*(f"{key}::VARCHAR" for key in self._keys), *metrics]
         rows = self._session.execute(
             f"SELECT {', '.join(items)} FROM {values} "
             f"GROUP BY {', '.join(self._keys) or '()'} LIMIT {MOST_GROUPS + 1}"
@@ -200,7 +200,7 @@ class Tallier:
         return bool(self._session.execute(query))
 
 
-def figure(function: str, type_: str, state: GroupState) -> tuple[Any, float]:
+def metric(function: str, type_: str, state: GroupState) -> tuple[Any, float]:
     """The aggregate, and how far DuckDB's own may be from it."""
     n = state.n_values
     if function == "count":

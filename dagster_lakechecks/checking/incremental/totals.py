@@ -48,7 +48,7 @@ class Totals:
     def answer(self, view: Totalled, bounds: Sequence[float] | None) -> Answer | str:
         """Or why only the view itself can be exact.
 
-        `bounds` are all that its figure is compared with, if they are known. A figure that is
+        `bounds` are all that its metric is compared with, if they are known. A metric that is
         rounded can then serve, unless it is near one.
         """
         bounds = None if view.is_nested else bounds
@@ -95,7 +95,7 @@ class Totals:
         rows: dict[tallies.Key, list[object]] = {key: [*key] for key in found[0].groups}
         for total, tally in zip(totals, found, strict=True):
             for key, row in rows.items():
-                value, error = tallies.figure(total.function, tally.type, tally.groups[key])
+                value, error = tallies.metric(total.function, tally.type, tally.groups[key])
                 if error and (bounds is None or any(abs(value - b) <= error for b in bounds)):
                     raise NotMerged("its figure is rounded, and may lie on either side of a bound")
                 row.append(value)

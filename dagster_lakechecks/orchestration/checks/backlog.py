@@ -17,7 +17,7 @@ from dagster_lakechecks.orchestration.checks.naming import SHOWN_FOR_KEY
 from dagster_lakechecks.orchestration.checks.sentences import code, how_to_retry, with_sample
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation, Target
 from dagster_lakechecks.orchestration.tables import AssetTable, as_declared, plain
-from dagster_lakechecks.rules.kinds._kind import FigureKind
+from dagster_lakechecks.rules.kinds._kind import MetricKind
 
 BACKLOG_KEY = "lakechecks/backlog"
 """In the metadata of its spec: the checks that the asset shows, and another table owns."""
@@ -90,7 +90,7 @@ def _failures(
         for entry in as_declared(gate.book(), [table.declaration])
         if (entry.owner == table.name or entry.name in guests)
         and entry.sql
-        and not isinstance(entry.kind, FigureKind)
+        and not isinstance(entry.kind, MetricKind)
     ]
     return list(table.run_checks(gate, names, None, unless_clean_at=snapshot).failures)
 

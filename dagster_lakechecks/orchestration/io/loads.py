@@ -20,7 +20,7 @@ from dagster_lakechecks.orchestration.checks.naming import require_same_table
 from dagster_lakechecks.orchestration.io import renames, slices, summaries, waiving
 from dagster_lakechecks.orchestration.io.rollbacks import failure
 from dagster_lakechecks.orchestration.tables import WRITE_OPTIONS, Output, plain
-from dagster_lakechecks.rules.kinds._kind import KINDS, FigureKind
+from dagster_lakechecks.rules.kinds._kind import KINDS, MetricKind
 from dagster_lakechecks.sql.quoting import qualified
 from dagster_lakechecks.writing import frames
 
@@ -69,7 +69,7 @@ def tell(
     summary = summaries.of_commit(gate, outputs, commit)
     for output in outputs:
         if output.partition_keys:
-            _warn_of_diluted_figures(output)
+            _warn_of_diluted_metrics(output)
     if commit.report.failures and step is not None:
         alert = {summaries.ALERT_KEY: summary}
         dagster_internals.log_metadata(step, "A load landed, and did not pass every check.", alert)
@@ -78,12 +78,12 @@ def tell(
     return summary
 
 
-def _warn_of_diluted_figures(output: Output) -> None:
+def _warn_of_diluted_metrics(output: Output) -> None:
     table = output.table.name
     unclear = [
         rule.name_on(table)
         for rule in output.table.declaration.rules
-        if issubclass(KINDS[rule.kind], FigureKind) and not {"per", "groups"} & rule.spec.keys()
+        if issubclass(KINDS[rule.kind], MetricKind) and not {"per", "groups"} & rule.spec.keys()
     ]
     if unclear:
         log.warning(

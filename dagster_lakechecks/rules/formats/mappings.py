@@ -12,8 +12,8 @@ from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.rules.kinds import _arguments as given
 from dagster_lakechecks.rules.kinds._kind import (
     KINDS,
-    FigureKind,
-    FigureOptions,
+    MetricKind,
+    MetricOptions,
     Options,
     constructors,
 )
@@ -68,7 +68,7 @@ def _in_files() -> dict[str, Callable[..., Rule]]:
 def _arguments(function: Callable[..., Rule]) -> tuple[list[str], list[str]]:
     """All that a constructor takes, and those that it needs."""
     own = [p for p in inspect.signature(function).parameters.values() if p.kind != p.VAR_KEYWORD]
-    shared = FigureOptions if issubclass(KINDS[function.__name__], FigureKind) else Options
+    shared = MetricOptions if issubclass(KINDS[function.__name__], MetricKind) else Options
     names = dict.fromkeys([*(p.name for p in own), *shared.__annotations__])
     return list(names), [p.name for p in own if p.default is p.empty]
 

@@ -47,7 +47,7 @@ class Options(NamedOptions, total=False):
     name: str | None
 
 
-class FigureOptions(Options, total=False):
+class MetricOptions(Options, total=False):
     by: given.Names | None
     per: Per | None
 
@@ -126,14 +126,14 @@ class Kind:
             )
         if policy.has_tolerance and not cls.takes_tolerance:
             raise InvalidRule(
-                f"A {cls.name} rule judges one figure, not a number of rows, so it takes no "
+                f"A {cls.name} rule judges one metric, not a number of rows, so it takes no "
                 "warn_above or error_above. Declare it twice, with two names, bounds and "
                 "severities."
             )
 
     @property
     def shows_value(self) -> bool:
-        """Whether its figure can be the value of a row, as a maximum is."""
+        """Whether its metric can be the value of a row, as a maximum is."""
         return False
 
     @property
@@ -286,8 +286,8 @@ class RowKind(ViewKind):
         return f"TRY(({self.failing()}) IS TRUE) IS NOT FALSE" if private else self.failing()
 
 
-class FigureKind(ViewKind):
-    """It measures a figure of the table, or of each group of `by`, and returns the wrong ones."""
+class MetricKind(ViewKind):
+    """It measures a metric of the table, or of each group of `by`, and returns the wrong ones."""
 
     takes_tolerance = False
     moves_with_the_clock = False
@@ -317,7 +317,7 @@ class FigureKind(ViewKind):
         return replace(rule, stem="__".join([rule.stem, *ending]))
 
     @abstractmethod
-    def figure(self) -> str:
+    def metric(self) -> str:
         """A query with a row for each group, or else one. Its last column is `value`."""
 
     def is_wrong(self, value: str) -> str:
@@ -338,7 +338,7 @@ class FigureKind(ViewKind):
 
     @property
     def bounds(self) -> list[float] | None:
-        """All that the verdict compares an aggregate with, where the figure is that aggregate."""
+        """All that the verdict compares an aggregate with, where the metric is that aggregate."""
         return None
 
     def of_table(self, aggregate: str) -> str:
@@ -356,7 +356,7 @@ class FigureKind(ViewKind):
         return type(self)({**self.spec, "groups": list(names)}, self.table, self.paths)
 
     def view(self) -> str:
-        return f"SELECT * FROM ({self.figure()}) AS measured WHERE {self.is_wrong(self.value)}"
+        return f"SELECT * FROM ({self.metric()}) AS measured WHERE {self.is_wrong(self.value)}"
 
 
 class SeriesKind(ViewKind):

@@ -7,8 +7,8 @@ from typing import Unpack
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rules.kinds import _arguments as given
 from dagster_lakechecks.rules.kinds._kind import (
-    FigureKind,
-    FigureOptions,
+    MetricKind,
+    MetricOptions,
     Options,
     RowKind,
     SeriesKind,
@@ -47,7 +47,7 @@ def null_rate(
     min: float | None = None,
     max: float | None = None,
     inclusive: bool = True,
-    **options: Unpack[FigureOptions],
+    **options: Unpack[MetricOptions],
 ) -> Rule:
     """The share of NULLs in a column is within bounds. An empty table passes.
 
@@ -68,8 +68,8 @@ def null_rate(
     return NullRate.rule([column], label, options, **spec)
 
 
-class NullRate(FigureKind, made_by=null_rate, dimension="completeness"):
-    def figure(self) -> str:
+class NullRate(MetricKind, made_by=null_rate, dimension="completeness"):
+    def metric(self) -> str:
         return self.of_table(
             f"CAST(count(*) - count({self.column}) AS DOUBLE) / nullif(count(*), 0)"
         )

@@ -7,8 +7,8 @@ from dagster_lakechecks.model.names import TableLike, TableName
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rules.kinds import _arguments as given
 from dagster_lakechecks.rules.kinds._kind import (
-    FigureKind,
-    FigureOptions,
+    MetricKind,
+    MetricOptions,
     NamedOptions,
     Options,
     RowKind,
@@ -160,7 +160,7 @@ class Relationships(RowKind, made_by=relationships, dimension="consistency"):
         return f"{whole_key} AND NOT EXISTS (SELECT 1 FROM {parents} AS {alias} WHERE {match})"
 
 
-def equal_row_count(to: TableLike, **options: Unpack[FigureOptions]) -> Rule:
+def equal_row_count(to: TableLike, **options: Unpack[MetricOptions]) -> Rule:
     """The table has as many rows as another. The result's `value` is the difference.
 
     It never rejects a load of the other table, which has to be loaded first.
@@ -178,12 +178,12 @@ def equal_row_count(to: TableLike, **options: Unpack[FigureOptions]) -> Rule:
     return EqualRowCount.rule(other[1:], label, options, to=other)
 
 
-class EqualRowCount(FigureKind, made_by=equal_row_count, dimension="consistency"):
+class EqualRowCount(MetricKind, made_by=equal_row_count, dimension="consistency"):
     @property
     def gates(self) -> tuple[TableName, ...]:
         return (self.table,)
 
-    def figure(self) -> str:
+    def metric(self) -> str:
         other = self.source(self.other_table)
         if not self.groups_by:
             return self.of_table(f"count(*) - (SELECT count(*) FROM {other})")

@@ -10,10 +10,10 @@ from dagster_lakechecks.model.validation import require_count
 from dagster_lakechecks.rules.kinds import _arguments as given
 from dagster_lakechecks.rules.kinds._kind import (
     Evidence,
-    FigureKind,
-    FigureOptions,
     LoadKind,
     Measurement,
+    MetricKind,
+    MetricOptions,
     Options,
 )
 from dagster_lakechecks.sql.quoting import literal
@@ -21,7 +21,7 @@ from dagster_lakechecks.sql.quoting import literal
 __all__ = ["deadline", "freshness"]
 
 
-def freshness(column: str, max_age: timedelta | str, **options: Unpack[FigureOptions]) -> Rule:
+def freshness(column: str, max_age: timedelta | str, **options: Unpack[MetricOptions]) -> Rule:
     """The latest time in a column is recent. A table with no rows, or only NULLs, fails.
 
     The result's `value` is the age in seconds. The check can begin to fail with no load, so run it
@@ -41,10 +41,10 @@ def freshness(column: str, max_age: timedelta | str, **options: Unpack[FigureOpt
     return Freshness.rule([column], label, options, column=column, max_age=age)
 
 
-class Freshness(FigureKind, made_by=freshness, dimension="freshness"):
+class Freshness(MetricKind, made_by=freshness, dimension="freshness"):
     moves_with_the_clock = True
 
-    def figure(self) -> str:
+    def metric(self) -> str:
         return self.of_table(f"epoch(now()) - epoch(max({self.column}))")
 
     def is_wrong(self, value: str) -> str:

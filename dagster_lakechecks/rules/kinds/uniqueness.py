@@ -4,7 +4,7 @@ from typing import Unpack
 
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._kind import FigureKind, FigureOptions, Options, ViewKind
+from dagster_lakechecks.rules.kinds._kind import MetricKind, MetricOptions, Options, ViewKind
 
 __all__ = ["not_unique", "unique"]
 
@@ -44,7 +44,7 @@ class Unique(ViewKind, made_by=unique, dimension="uniqueness"):
         )
 
 
-def not_unique(*columns: str, **options: Unpack[FigureOptions]) -> Rule:
+def not_unique(*columns: str, **options: Unpack[MetricOptions]) -> Rule:
     """At least one key repeats. Keys with a NULL part are skipped, and an empty table fails.
 
     Args:
@@ -58,8 +58,8 @@ def not_unique(*columns: str, **options: Unpack[FigureOptions]) -> Rule:
     return NotUnique.rule(names, f"{given.key_in_words(names)} repeats", options, by=names)
 
 
-class NotUnique(FigureKind, made_by=not_unique, dimension="uniqueness"):
-    def figure(self) -> str:
+class NotUnique(MetricKind, made_by=not_unique, dimension="uniqueness"):
+    def metric(self) -> str:
         if not self.groups_by:
             return f"SELECT count(*) AS value FROM ({self.groups()} HAVING count(*) > 1)"
         keys, groups = self.columns("by"), self.columns("groups")

@@ -13,7 +13,7 @@ from dagster_lakechecks.model.errors import InvalidRule
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import require_choice
 from dagster_lakechecks.rules.kinds import _arguments as given
-from dagster_lakechecks.rules.kinds._kind import FigureKind, FigureOptions, Options, RowKind
+from dagster_lakechecks.rules.kinds._kind import MetricKind, MetricOptions, Options, RowKind
 from dagster_lakechecks.rules.kinds._spelling import not_among, or_nan, outside
 from dagster_lakechecks.sql import syntax
 from dagster_lakechecks.sql.quoting import literal
@@ -166,7 +166,7 @@ def aggregate(
     max: float | None = None,
     inclusive: bool = True,
     quantile: float | None = None,
-    **options: Unpack[FigureOptions],
+    **options: Unpack[MetricOptions],
 ) -> Rule:
     """An aggregate of a column, such as its mean, is within bounds.
 
@@ -178,7 +178,7 @@ def aggregate(
         function: "mean", "sum", "min", "max", "median", "quantile", "stddev" (of a sample) or
             "distinct_count".
         min, max: The bounds. Give one or both.
-        inclusive: Whether a figure that equals a bound passes.
+        inclusive: Whether a metric that equals a bound passes.
         quantile: For the function "quantile", which one, from 0 to 1. It is interpolated.
         **options: See `help(rules)`. It also takes `by` and `per`.
 
@@ -194,12 +194,12 @@ def aggregate(
     given.number("max", max, -math.inf, math.inf)
     spec = {"column": given.text("column", column), **given.bounds(min, max, inclusive)}
     spec.update(function=function, quantile=None if quantile is None else float(quantile))
-    figure = function if quantile is None else f"p{quantile * 100:g}"
-    label = f"the {figure.replace('_', ' ')} of {column} is {given.in_words(spec)}"
-    return Aggregate.rule([column, figure], label, options, **spec)
+    metric = function if quantile is None else f"p{quantile * 100:g}"
+    label = f"the {metric.replace('_', ' ')} of {column} is {given.in_words(spec)}"
+    return Aggregate.rule([column, metric], label, options, **spec)
 
 
-class Aggregate(FigureKind, made_by=aggregate, dimension="validity"):
+class Aggregate(MetricKind, made_by=aggregate, dimension="validity"):
     @property
     def shows_value(self) -> bool:
         return bool(self.spec["function"] != "distinct_count")
@@ -209,28 +209,28 @@ class Aggregate(FigureKind, made_by=aggregate, dimension="validity"):
         given = (constants.decode(self.spec[end]) for end in ("min", "max"))
         return [float(str(bound)) for bound in given if bound is not None]
 
-    def figure(self) -> str:
+    def metric(self) -> str:
         return self.of_table(self._aggregate(self.column))
 
     def is_wrong(self, value: str) -> str:
         return f"{super().is_wrong(value)} OR isnan({value})"
 
     def _aggregate(self, column: str) -> str:
-        """The figure, or NaN if the column holds one."""
+        """The metric, or NaN if the column holds one."""
         match function := self.spec["function"]:
             case "distinct_count":
                 return f"count(DISTINCT {column})"
             case "stddev":  # it raises an error on NaN and infinity
                 finite, nan = f"isfinite({column})", "CAST('nan' AS DOUBLE)"
-                figure = f"stddev_samp({column}) FILTER ({finite})"
-                return f"CASE WHEN bool_or(NOT {finite}) THEN {nan} ELSE {figure} END"
+                metric = f"stddev_samp({column}) FILTER ({finite})"
+                return f"CASE WHEN bool_or(NOT {finite}) THEN {nan} ELSE {metric} END"
             case "median" | "quantile":  # the division keeps a DECIMAL's midpoints whole
                 share = 0.5 if function == "median" else self.spec["quantile"]
-                figure = f"quantile_cont({column} / 1, {literal(share)})"
+                metric = f"quantile_cont({column} / 1, {literal(share)})"
             case _:
-                figure = f"{'avg' if function == 'mean' else function}({column})"
-        # The maximum is then NaN, and unlike a constant it leaves the figure its type.
-        return f"CASE WHEN bool_or(isnan({column})) THEN max({column}) ELSE {figure} END"
+                metric = f"{'avg' if function == 'mean' else function}({column})"
+        # The maximum is then NaN, and unlike a constant it leaves the metric its type.
+        return f"CASE WHEN bool_or(isnan({column})) THEN max({column}) ELSE {metric} END"
 
 
 def _type_of(encoded: Iterable[Any]) -> str | None:

@@ -18,10 +18,10 @@ from dagster_lakechecks.model.validation import require_count
 from dagster_lakechecks.rules.kinds import _arguments as given
 from dagster_lakechecks.rules.kinds._kind import (
     Evidence,
-    FigureKind,
-    FigureOptions,
     LoadKind,
     Measurement,
+    MetricKind,
+    MetricOptions,
     Options,
     ViewKind,
 )
@@ -31,7 +31,7 @@ __all__ = ["batch_size", "group_row_count", "row_count", "volume_change"]
 
 
 def row_count(
-    min: int | None = None, max: int | None = None, **options: Unpack[FigureOptions]
+    min: int | None = None, max: int | None = None, **options: Unpack[MetricOptions]
 ) -> Rule:
     """The table's number of rows is within bounds.
 
@@ -47,8 +47,8 @@ def row_count(
     return RowCount.rule([], label, options, **spec)
 
 
-class RowCount(FigureKind, made_by=row_count, dimension="volume"):
-    def figure(self) -> str:
+class RowCount(MetricKind, made_by=row_count, dimension="volume"):
+    def metric(self) -> str:
         return self.of_table("count(*)")
 
 

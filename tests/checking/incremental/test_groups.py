@@ -1,4 +1,4 @@
-"""Rules about a figure of each group, from the last totals of the groups."""
+"""Rules about a metric of each group, from the last totals of the groups."""
 
 import json
 import math
@@ -177,7 +177,7 @@ def test_a_change_outside_the_gate_or_of_a_key_has_the_groups_counted_again(lake
 
 
 @pytest.mark.e2e
-def test_a_figure_that_depends_on_other_rows_is_judged_on_the_whole_table(lake):
+def test_a_metric_that_depends_on_other_rows_is_judged_on_the_whole_table(lake):
     where = "x >= (SELECT max(x) FROM t)"
     checks = [rules.row_count(min=2, by="g", where=where, name="pairs")]
     lake.write("t", table(g=["a", "a", "b"], x=[2, 2, 1]), checks=checks)
@@ -202,7 +202,7 @@ def test_a_field_of_a_struct_is_a_key_like_any_other(lake):
 
 
 @pytest.mark.e2e
-def test_a_bound_on_a_figure_of_rounded_figures_is_not_taken_for_theirs(lake):
+def test_a_bound_on_a_metric_of_rounded_metrics_is_not_taken_for_theirs(lake):
     lake.write("a", table(g=[1], x=[0.1]))
     lake.write("b", table(g=[1], x=[0.2]))
     sums = " UNION ALL ".join(f"SELECT g, sum(x) AS x FROM {t} GROUP BY g" for t in "ab")

@@ -1,4 +1,4 @@
-"""Figures from the last totals, and gaps from the neighbours of what changed."""
+"""Metrics from the last totals, and gaps from the neighbours of what changed."""
 
 import random
 from datetime import date, datetime, timedelta
@@ -11,7 +11,7 @@ from dagster_lakechecks import ChecksFailed, Lake, rules
 from dagster_lakechecks.catalog import side_files
 from tests.support import outside, stamp, table
 
-FIGURES = [
+METRICS = [
     rules.row_count(min=1, name="rows"),
     rules.null_rate("x", max=0.9, name="nulls"),
     *(rules.aggregate("x", f, max=10**6, name=f) for f in ("sum", "mean", "min", "max", "median")),
@@ -23,8 +23,8 @@ def found(commit):
 
 
 @pytest.mark.parametrize("backend", ["sqlite", "postgres+s3"])
-def test_figures_come_from_the_last_totals_and_no_stamp_holds_a_value(lake, lake_options):
-    lake.write("t", table(day=[1, 1, 2], x=[70_001, None, 5]), checks=FIGURES)
+def test_metrics_come_from_the_last_totals_and_no_stamp_holds_a_value(lake, lake_options):
+    lake.write("t", table(day=[1, 1, 2], x=[70_001, None, 5]), checks=METRICS)
     with Lake(**lake_options) as other:
         assert found(other.write("t", table(day=[2, 2], x=[3, 1]), partition={"day": 2})) == {
             "rows": (4, "incremental"),
@@ -45,7 +45,7 @@ def test_totals_that_are_stale_or_damaged_are_worked_out_again(lake, tmp_path):
     def append():
         return found(lake.write("t", table(x=[1]), mode="append"))["sum"]
 
-    lake.write("t", table(x=[1]), checks=FIGURES)
+    lake.write("t", table(x=[1]), checks=METRICS)
     (file,) = (tmp_path / "lake/data" / side_files.FOLDER).glob("*/totals")
     first = file.read_bytes()
     assert append() == (2, "incremental")
@@ -62,7 +62,7 @@ def test_totals_that_are_stale_or_damaged_are_worked_out_again(lake, tmp_path):
     assert (lake.upkeep().cache_files_deleted, file.exists()) == (1, False)
 
 
-def test_a_rounded_figure_near_its_bound_is_read_from_the_view(lake):
+def test_a_rounded_metric_near_its_bound_is_read_from_the_view(lake):
     def append(*x):
         result = lake.write("t", table(x=x), mode="append", action="flag").report["sum"]
         assert [(result.n_fail,)] == outside(lake, "SELECT count(*) FROM checks.sum")
@@ -135,5 +135,5 @@ def test_an_outlier_that_is_corrected_leaves_no_rounding_behind(lake):
 
 
 def test_upkeep_spares_a_schema_with_the_name_of_the_cache(lake):
-    lake.write(name := "_lakechecks_cache.t", table(x=[1]), checks=FIGURES)
+    lake.write(name := "_lakechecks_cache.t", table(x=[1]), checks=METRICS)
     assert (lake.upkeep().cache_files_deleted, outside(lake, f"FROM {name}")) == (0, [(1,)])

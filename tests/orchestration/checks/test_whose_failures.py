@@ -68,7 +68,7 @@ def test_older_rows_that_fail_only_with_the_loads_new_column_have_no_query(proje
 
 
 @pytest.mark.e2e
-def test_a_figure_that_rejects_says_how_the_table_stands_without_the_load(project):
+def test_a_metric_that_rejects_says_how_the_table_stands_without_the_load(project):
     few = [rules.row_count(max=2, name="few")]
     project.lake().write("t", table(id=[1]))
     said = project.run(appending(2, 3, checks=few)).checks["few"].description

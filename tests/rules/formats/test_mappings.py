@@ -55,9 +55,9 @@ def test_a_wrong_mapping_is_refused_with_advice(text, message):
         from_mapping(yaml.safe_load(text))
 
 
-def test_a_figure_takes_by_and_per_and_no_other_rule_does():
-    figure = {"rule": "null_rate", "column": "x", "max": 0.1, "by": "region", "per": "partition"}
-    assert from_mapping(figure) == rules.null_rate("x", max=0.1, by="region", per="partition")
+def test_a_metric_takes_by_and_per_and_no_other_rule_does():
+    metric = {"rule": "null_rate", "column": "x", "max": 0.1, "by": "region", "per": "partition"}
+    assert from_mapping(metric) == rules.null_rate("x", max=0.1, by="region", per="partition")
     weekly = from_mapping({"rule": "volume_change", "max_drop": 0.5, "same_weekday": True})
     assert weekly == rules.volume_change(max_drop=0.5, same_weekday=True)
     with pytest.raises(InvalidRule, match="'per' is not one of its arguments"):

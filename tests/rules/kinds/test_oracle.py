@@ -86,7 +86,7 @@ def expectations(data, columns, **options):
         rule = make(*arguments, listing=["id", s], **more, **options)
         return Expected(rule, len(ids), ids=ids)
 
-    def figure(rule, value, broken):
+    def metric(rule, value, broken):
         return Expected(rule, int(broken), None if value != value else value)
 
     yield by_row(rules.not_null, x, s, breaks=lambda x, s, **_: x is None or s is None)
@@ -145,17 +145,17 @@ def expectations(data, columns, **options):
     yield Expected(rules.unique(x, **options), sum(k > 1 for k in group_sizes(data, "x")))
     repeated = sum(k > 1 for k in group_sizes(data, "n", "s"))
     yield Expected(rules.unique(n, s, listing=[n, at], **options), repeated)
-    yield figure(rules.not_unique(n, s, **options), repeated, repeated == 0)
+    yield metric(rules.not_unique(n, s, **options), repeated, repeated == 0)
     wrong_groups = sum(outside(k, 2, 3) for k in group_sizes(data, "s"))
     yield Expected(rules.group_row_count(s, 2, 3, listing=x, **options), wrong_groups)
     hour = timedelta(hours=1)
     yield Expected(rules.no_gaps(at, every=hour, **options), gaps(data, "at", hour))
     yield Expected(rules.no_gaps(n, every=1, by=s, **options), gaps(data, "n", 1, "s"))
-    yield figure(rules.row_count(1, 12, **options), len(data), outside(len(data), 1, 12))
+    yield metric(rules.row_count(1, 12, **options), len(data), outside(len(data), 1, 12))
     more = len(data) - len(PARENTS)
-    yield figure(rules.equal_row_count("parent", **options), more, more != 0)
+    yield metric(rules.equal_row_count("parent", **options), more, more != 0)
     rate = (len(data) - len(present("x"))) / len(data) if data else None
-    yield figure(rules.null_rate(x, min=0.1, max=0.2, **options), rate, outside(rate, 0.1, 0.2))
+    yield metric(rules.null_rate(x, min=0.1, max=0.2, **options), rate, outside(rate, 0.1, 0.2))
     stale = not any(NOW - time < 1.5 * hour for time in present("at"))
     yield Expected(rules.freshness(at, "90 minutes", **options), int(stale), value=...)
     for function in ("mean", "sum", "min", "max", "median", "quantile", "stddev", "distinct_count"):
@@ -165,7 +165,7 @@ def expectations(data, columns, **options):
             rule = rules.aggregate(
                 columns[role], function, min=0.26, max=high, quantile=share, **options
             )
-            yield figure(rule, value, outside(value, 0.26, high or math.inf))
+            yield metric(rule, value, outside(value, 0.26, high or math.inf))
 
 
 def expected_by_name(data, columns, filtered):

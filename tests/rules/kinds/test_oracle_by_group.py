@@ -1,4 +1,4 @@
-"""Every rule about a figure with `by`, against plain Python, through loads of each mode."""
+"""Every rule about a metric with `by`, against plain Python, through loads of each mode."""
 
 import math
 import random
@@ -10,7 +10,7 @@ import pytest
 
 from dagster_lakechecks import rules
 from dagster_lakechecks.checking.incremental import tallies
-from dagster_lakechecks.rules.kinds._kind import KINDS, FigureKind, constructors
+from dagster_lakechecks.rules.kinds._kind import KINDS, MetricKind, constructors
 from dagster_lakechecks.sql.quoting import identifier
 from tests.rules.kinds.test_oracle import NOW, POOLS, aggregate, group_sizes, outside
 from tests.support import rows
@@ -21,7 +21,7 @@ COLUMNS |= {role: POOLS[role] for role in ("n", "x", "at")}
 SCHEMA = pa.schema({"id": pa.int64(), "day": pa.int64()} | {c: t for c, (t, _) in COLUMNS.items()})
 
 
-def figures(**options):
+def metrics(**options):
     """Each rule, and whether a group breaks it, given its rows and its size in the other table."""
 
     def present(group, column):
@@ -43,9 +43,9 @@ def figures(**options):
     yield from (of_aggregate(column, function) for column in "nx" for function in FUNCTIONS)
 
 
-def test_the_oracle_knows_every_rule_about_a_figure():
-    about_a_figure = {name for name in constructors() if issubclass(KINDS[name], FigureKind)}
-    assert {rule.kind for rule, _ in figures(by="value")} == about_a_figure
+def test_the_oracle_knows_every_rule_about_a_metric():
+    about_a_metric = {name for name in constructors() if issubclass(KINDS[name], MetricKind)}
+    assert {rule.kind for rule, _ in metrics(by="value")} == about_a_metric
 
 
 @pytest.mark.e2e
@@ -74,7 +74,7 @@ def test_the_failing_groups_are_those_of_plain_python(lake, monkeypatch, by, whe
     other = drawn(range(8), 0)
     lake.write("other", pa.Table.from_pylist(other, SCHEMA))
     sizes = Counter(key(row[column] for column in by) for row in other)
-    checks, tests = zip(*figures(by=by, where=where, action="flag"), strict=True)
+    checks, tests = zip(*metrics(by=by, where=where, action="flag"), strict=True)
     for batch, options, goes in (
         (drawn(range(12), 0), {"mode": "append"}, lambda row: False),
         (drawn(range(12, 17), 1), {"mode": "append"}, lambda row: False),

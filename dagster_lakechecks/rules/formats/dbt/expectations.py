@@ -188,7 +188,7 @@ def _row_count(
 @translates(_EXPECT + "column_sum_to_be_between", variant="sum")
 @translates(_EXPECT + "column_min_to_be_between", variant="min")
 @translates(_EXPECT + "column_max_to_be_between", variant="max")
-def _figure(
+def _metric(
     function: str,
     on: Tested,
     /,
@@ -200,7 +200,7 @@ def _figure(
     strictly: object = False,
 ) -> Counterparts:
     on, groups = on.only(row_condition), items("group_by", group_by, at_least=0)
-    # A NaN fails our `aggregate`. It fails dbt's test where it makes the figure exceed a maximum.
+    # A NaN fails our `aggregate`. It fails dbt's test where it makes the metric exceed a maximum.
     if function != "min" and max_value is not None and are_numbers(min_value, max_value):
         yield from on.own(
             validity.aggregate,
@@ -212,5 +212,5 @@ def _figure(
             by=columns(groups),
             counts_alike=False,
         )
-    figure = f"{'avg' if function == 'mean' else function}({column_name})"
-    yield on.false_for(between(figure, min_value, max_value, not strictly), groups)
+    metric = f"{'avg' if function == 'mean' else function}({column_name})"
+    yield on.false_for(between(metric, min_value, max_value, not strictly), groups)

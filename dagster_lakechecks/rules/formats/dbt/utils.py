@@ -72,8 +72,8 @@ def unique_combination_of_columns(
 def at_least_one(on: Tested, column_name: object, group_by_columns: object = ()) -> Counterparts:
     """`null_rate` would pass an empty table."""
     groups = _groups(group_by_columns)
-    figure = (column(column_name), "distinct_count")
-    yield from on.own(validity.aggregate, *figure, min=1, by=columns(groups), counts_alike=False)
+    metric = (column(column_name), "distinct_count")
+    yield from on.own(validity.aggregate, *metric, min=1, by=columns(groups), counts_alike=False)
     yield on.false_for(f"count({column_name}) > 0", groups)
 
 

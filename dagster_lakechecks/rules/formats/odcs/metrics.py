@@ -95,8 +95,8 @@ class Metric:
         return self._measured(f"count(*) FILTER ({self._failing(rule)})", rule)
 
     def _measured(self, count: str, like: Rule) -> Rule:
-        figure = f"100 * ({count}) / nullif(count(*), 0)" if self.in_percent else count
-        measured = f"SELECT {figure} AS value FROM {self.element.source}"
+        metric = f"100 * ({count}) / nullif(count(*), 0)" if self.in_percent else count
+        measured = f"SELECT {metric} AS value FROM {self.element.source}"
         sql = f"SELECT * FROM ({measured}) AS measured WHERE NOT ({self.demand.sql('value')})"
         label = f"{self.element.place}: {self.demand.sql(self.name)}"
         label += ", in percent" if self.in_percent else ""

@@ -1,4 +1,4 @@
-"""SQL rules, and any other figure that none of our kinds measures."""
+"""SQL rules, and any other metric that none of our kinds measures."""
 
 import re
 from contextlib import suppress

@@ -43,7 +43,7 @@ def test_each_day_of_a_backfill_is_judged(project):
     assert run.passed == {"enough": True, "known": False, "known_by_day": False, "usual": True}
 
 
-def test_a_figure_that_does_not_say_which_it_means_is_warned_of(project):
+def test_a_metric_that_does_not_say_which_it_means_is_warned_of(project):
     checks = rules.row_count(min=1, name="unsaid"), rules.row_count(min=1, per="table", name="said")
     assert (
         "hide a bad partition: unsaid. Give" in project.run(flights(*checks), key="2024-01-01").log
