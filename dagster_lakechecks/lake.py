@@ -111,6 +111,8 @@ class Lake:
         check_timeout: Seconds for each check. After that it is `errored`, and so may reject.
         force_full: Evaluate each check on the whole table, and trust no earlier stamp.
         digest: Stamp a digest of each written table, for `verify`. Each load then reads it whole.
+        checks_schema: The schema of the checks' views, if it is not `checks`. The lake remembers
+            it from the first commit on, so other clients need not be told.
 
     Example:
         lake = Lake("lake", keep_rejected="rejected")

@@ -9,6 +9,7 @@ from dagster_lakechecks.model.names import INTERNAL_SCHEMA, TableName, fold
 from dagster_lakechecks.model.result import CheckResult
 from dagster_lakechecks.model.stamp import Stamp
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
+from dagster_lakechecks.rulebook.schema import is_unrecorded
 
 
 def faults_of_stamp(timeline: Timeline, commit: Snapshot, stamp: Stamp) -> Iterator[str]:
@@ -56,7 +57,8 @@ def checks_left_out(
     changed = {t for t in timeline.tables_changed(commit) if t.schema != INTERNAL_SCHEMA}
     for key, entry in book.entries.items():
         due = entry.view in commit.changes.created or (changed and entry.concerns(changed))
-        if due and key not in listed:
+        # The gate did not run the views of a schema that had not been named yet.
+        if due and key not in listed and not (entry.sql and is_unrecorded(book)):
             yield entry
 
 

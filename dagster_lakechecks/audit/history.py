@@ -211,8 +211,9 @@ def _document(commit: Snapshot) -> Mapping[str, Any]:
 
 def _check_edits(gate: Gate, timeline: Timeline, table: TableName) -> Iterator[int]:
     """The commits that made or dropped a check over the table, and whose stamps don't say so."""
-    namespace = cache(gate.namespace)
-    for check in timeline.definitions.checks:
+    definitions = timeline.definitions
+    namespace = cache(lambda: replace(gate.namespace(), checks_schema=definitions.checks_schema))
+    for check in definitions.checks:
         made, end = timeline.commits.get(check.begin), check.end
         ids = ([made.id] if made and not made.stamp else []) + ([] if end is None else [end])
         if ids and table in read_check(check.sql, namespace()).tables:

@@ -80,6 +80,8 @@ class Database:
         self.alias = config.alias
         self.show_values = show_values
         """False where no message may quote a row's values."""
+        self.checks_schema: str | None = None
+        """What this client was told. The rulebook has the one that holds."""
         self.inlining_tables: set[int] = set()
         """The ids of those for which `inlining.renewed` has yet to turn inlining off again."""
         self.key_segments: dict[Hashable, dict[str, Any]] = {}
@@ -137,6 +139,10 @@ class Database:
         if self.metadata.has_retyped_bounds():
             planner.read_no_bounds(past.cursor())
         return past
+
+    @property
+    def is_past(self) -> bool:
+        return "SNAPSHOT_VERSION" in self.config.attach_options
 
     def move_to(self, snapshot: int) -> None:
         """For a lake that `at` gave. A new instance takes fifty times as long as a new attach."""

@@ -22,7 +22,7 @@ from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.checking.stamps import Chain
 from dagster_lakechecks.checking.verdict import Terms, judge
 from dagster_lakechecks.model.errors import ConfigError
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName
+from dagster_lakechecks.model.names import DEFAULT_CHECKS_SCHEMA, TableName
 from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.result import IN_PYTHON, CheckResult, Status
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, read_own
@@ -288,7 +288,8 @@ class Evaluator:
 
 
 def blank_result(entry: Entry) -> CheckResult:
-    view = f"SELECT * FROM {CHECKS_SCHEMA}.{identifier(entry.name)}"
+    schema = entry.schema if entry.schema == DEFAULT_CHECKS_SCHEMA else identifier(entry.schema)
+    view = f"SELECT * FROM {schema}.{identifier(entry.name)}"
     return CheckResult(
         entry.name,
         "passed",

@@ -41,6 +41,7 @@ _lake_options = _together(
     _setting("--data-path", "Where a --catalog's files are, if it does not say so itself."),
     _setting("--metadata-schema", "The PostgreSQL schema that holds DuckLake's tables."),
     _setting("--schema", "The schema of bare table names.", default="main"),
+    _setting("--checks-schema", "The schema of the checks, if the lake has yet to be told."),
     _setting("--sample", "Failing rows to show. 0 shows no values.", type=int, default=5),
     click.option("--json", "as_json", is_flag=True, help="Print JSON."),
 )
@@ -71,7 +72,7 @@ def _open(given: dict[str, Any], writes: bool) -> Gate:
     from dagster_lakechecks.gate.gate import Gate, LakeOptions
 
     names = ("path", "catalog", "data_path", "schema", "sample", "digest", "keep_rejected")
-    options = {name: given.pop(name) for name in names if name in given}
+    options = {name: given.pop(name) for name in (*names, "checks_schema") if name in given}
     source = click.get_current_context().get_parameter_source
     typed = [n for n in ("path", "catalog") if source(n) is click.core.ParameterSource.COMMANDLINE]
     if len(typed) == 1:  # what is typed goes before the environment

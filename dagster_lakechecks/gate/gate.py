@@ -32,13 +32,14 @@ from dagster_lakechecks.gate.passage import open_passage, require_complete
 from dagster_lakechecks.gate.selection import Slice
 from dagster_lakechecks.gate.steps import sealing
 from dagster_lakechecks.gate.steps.write import Write, claim_for, declared_by, staged
-from dagster_lakechecks.model.errors import CommitConflict, LakeUnavailable
+from dagster_lakechecks.model.errors import CommitConflict, ConfigError, LakeUnavailable
 from dagster_lakechecks.model.memo import Memo
-from dagster_lakechecks.model.names import TableLike, TableName
+from dagster_lakechecks.model.names import TableLike, TableName, fold
 from dagster_lakechecks.model.options import CommitOptions, GateOptions, WriteOptions
 from dagster_lakechecks.model.result import Commit, Report
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.typed import typed
+from dagster_lakechecks.rulebook import schema
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
 from dagster_lakechecks.rulebook.editing import Declaration, with_paths
 from dagster_lakechecks.rulebook.shelf import Shelf, read_namespace
@@ -57,6 +58,8 @@ class LakeOptions(GateOptions, LakeConfig):
     def __post_init__(self) -> None:
         GateOptions.__post_init__(self)
         LakeConfig.__post_init__(self)
+        if fold(self.schema) == fold(self.checks_schema or ""):
+            raise ConfigError("schema and checks_schema must differ: each view would be a check.")
         for name in ("data_path", "keep_failures", "keep_rejected"):
             require_plain_url(name, getattr(self, name))
 
@@ -90,6 +93,7 @@ class Gate:
         for_kept = extensions.for_paths(options.keep_failures, options.keep_rejected)
         config = replace(config, extensions=(*config.extensions, *for_kept))
         database = Database(config, show_values=options.sample > 0, host=host)
+        database.checks_schema = options.checks_schema
         return cls(options, database, standing={each.table: each for each in standing})
 
     def __enter__(self) -> Self:
@@ -109,7 +113,9 @@ class Gate:
         snapshot_id = self.database.metadata.resolve(snapshot)
         if warn:
             deletion_vectors.warn_if_unreliable(self.database, snapshot_id)
-        return replace(self, database=self.database.at(snapshot_id), shelf=Shelf(self.shelf.memo))
+        past = self.database.at(snapshot_id)
+        past.checks_schema = schema.of_today(self.database)
+        return replace(self, database=past, shelf=Shelf(self.shelf.memo))
 
     def name(self, table: TableLike) -> TableName:
         return TableName.parse(table, self.database.config.schema)

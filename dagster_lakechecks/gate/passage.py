@@ -93,6 +93,7 @@ class Passage:
                 started = time.perf_counter()
                 self._apply(rule_changes.store_declared)
                 self._apply(rule_changes.follow(self._gate.deployed))
+                self._apply(rule_changes.remember_schema)
                 self._apply(tracking.find_rows)
                 self._apply(sealing.settle)
                 self._require_claimed()

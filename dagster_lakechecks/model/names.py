@@ -9,7 +9,7 @@ from functools import cached_property
 
 from dagster_lakechecks.model.errors import ConfigError
 
-CHECKS_SCHEMA = "checks"
+DEFAULT_CHECKS_SCHEMA = "checks"
 INTERNAL_SCHEMA = "_lakechecks"
 QUARANTINE_SCHEMA = "_quarantine"
 

@@ -9,7 +9,7 @@ from datetime import date
 from typing import Any, Literal, TypedDict
 
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
-from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.names import INTERNAL_SCHEMA, QUARANTINE_SCHEMA, TableName, fold
 from dagster_lakechecks.model.policy import Policy, Severity, Tolerance, exceeds
 from dagster_lakechecks.model.result import Scope
 from dagster_lakechecks.model.rule import Rule
@@ -167,6 +167,7 @@ class GateOptions:
     check_timeout: float | None = None
     force_full: bool = False
     digest: bool = False
+    checks_schema: str | None = None
 
     def __post_init__(self) -> None:
         names = as_names("require_metadata", self.require_metadata)
@@ -174,6 +175,12 @@ class GateOptions:
         require_count("sample", self.sample)
         if self.check_timeout is not None and not self.check_timeout > 0:
             raise ConfigError(f"check_timeout={self.check_timeout!r} must be more than 0 seconds.")
+        taken = ("", "main", INTERNAL_SCHEMA, QUARANTINE_SCHEMA)
+        if self.checks_schema is not None and fold(self.checks_schema) in taken:
+            raise ConfigError(
+                f"checks_schema={self.checks_schema!r} is not valid. Checks need a schema of "
+                "their own."
+            )
 
     def rows_shown(self, policy: Policy) -> int:
         """The size of a rule's sample. With `sample=0` on the lake, no rule has one."""

@@ -1,13 +1,13 @@
-"""The checks in force: the views in `checks`, joined with their records."""
+"""The checks in force: the views in the checks' schema, joined with their records."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from dagster_lakechecks.model.errors import ConfigError
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
+from dagster_lakechecks.model.names import DEFAULT_CHECKS_SCHEMA, TableName, fold
 from dagster_lakechecks.model.policy import Policy, Severity
 from dagster_lakechecks.model.rule import Check
 from dagster_lakechecks.model.validation import did_you_mean
@@ -28,6 +28,7 @@ class Entry:
     sql: str | None
     reading: Reading
     stored: bool = True
+    schema: str = DEFAULT_CHECKS_SCHEMA
 
     @property
     def name(self) -> str:
@@ -35,7 +36,7 @@ class Entry:
 
     @property
     def view(self) -> TableName:
-        return TableName(CHECKS_SCHEMA, self.name)
+        return TableName(self.schema, self.name)
 
     @property
     def owner(self) -> TableName | None:
@@ -101,17 +102,16 @@ class Rulebook:
 
     def in_namespace(self, namespace: Namespace) -> Rulebook:
         """The stored checks, given these views and tables."""
-        records = self.records
+        records, entry = self.records, partial(Entry, schema=namespace.checks_schema)
         entries = {
-            key: Entry(record, record.rule.label if record.rule else None, None, Reading())
+            key: entry(record, record.rule.label if record.rule else None, None, Reading())
             for key, record in records.items()
             if record.unsupported or _needs_no_view(record)
         }
         for name, view in namespace.views.items():
-            schema, key = name.folded
-            if schema == CHECKS_SCHEMA:
-                record = _record_of(view, records.get(key), namespace)
-                entries[key] = Entry(
+            if namespace.is_among_checks(name):
+                record = _record_of(view, records.get(key := fold(name.name)), namespace)
+                entries[key] = entry(
                     record, view.comment, view.sql, read_check(view.sql, namespace)
                 )
         return Rulebook(namespace, entries, records, self.table_ids)
@@ -154,7 +154,7 @@ def with_severities(entries: Iterable[Entry], severities: Mapping[str, Severity]
 
 
 def read_check(sql: str, namespace: Namespace) -> Reading:
-    return read(sql, namespace, (CHECKS_SCHEMA, "main"))
+    return read(sql, namespace, (namespace.checks_schema, "main"))
 
 
 def read_own(sql: str, table: TableName, namespace: Namespace) -> tuple[str, Reading]:

@@ -11,12 +11,12 @@ import duckdb
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import Column, describe, ensure_schema
 from dagster_lakechecks.model.errors import InvalidRule
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
+from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.model.policy import Policy
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, read_check
-from dagster_lakechecks.rulebook.records import Record, write_records
+from dagster_lakechecks.rulebook.records import SCHEMA_ROW, Record, write_records
 from dagster_lakechecks.rules.kinds._kind import ViewKind, kind_of
 from dagster_lakechecks.rules.kinds._paths import Paths
 from dagster_lakechecks.sql import comparisons, purity
@@ -136,7 +136,7 @@ def store(session: Session, old: Rulebook, new: Rulebook) -> dict[str, str]:
     unfit = {fold(e.name): why for e in viewless if (why := why_unfit(session, e, old.namespace))}
     changed = [entry for entry in new if not entry.stored and fold(entry.name) not in unfit]
     if any(entry.sql for entry in changed):
-        ensure_schema(session, CHECKS_SCHEMA)
+        ensure_schema(session, old.namespace.checks_schema)
     for entry in [*dropped, *(entry for entry in changed if entry.sql is None)]:
         session.execute(f"DROP VIEW IF EXISTS {session.table(entry.view)}")
     unbound = unfit | _store_views(session, old, [entry for entry in changed if entry.sql])
@@ -218,7 +218,8 @@ def _named(declarations: Iterable[Declaration]) -> Iterator[tuple[str, Declarati
     seen: dict[str, tuple[TableName, Rule]] = {}
     for declaration in declarations:
         for rule in declaration.rules:
-            name = rule.name_on(declaration.table)
+            if fold(name := rule.name_on(declaration.table)) == SCHEMA_ROW.name:
+                raise InvalidRule(f"The name {name!r} is reserved. Give the rule another name=.")
             table, other = seen.setdefault(fold(name), (declaration.table, rule))
             if (table, other) != (declaration.table, rule):
                 raise InvalidRule(
@@ -242,8 +243,9 @@ def _entry(
     record = Record(
         name, rule.kind, rule.policy, rule, table, origin=declaration.origin, paths=paths
     )
+    entry = Entry(record, rule.label, None, Reading(), stored=False, schema=present.checks_schema)
     if not (isinstance(kind, ViewKind) and kind.has_view):
-        return Entry(record, rule.label, None, Reading(), stored=False)
+        return entry
     try:
         sql = qualify(kind.view(), future, (table.schema, "main"))
     except InvalidRule as error:
@@ -251,7 +253,7 @@ def _entry(
     require_storable(f"{name} {rule.label} {sql}", f"The rule {name!r}", InvalidRule)
     fingerprint = future.memo.of(own_fingerprint, sql)
     record = replace(record, gates=kind.gates, fingerprint=fingerprint, view_sql=sql)
-    return Entry(record, rule.label, sql, read_check(sql, present), stored=False)
+    return replace(entry, record=record, sql=sql, reading=read_check(sql, present))
 
 
 def _reconcile(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from dagster_lakechecks.model.errors import InvalidRule
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
+from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.rulebook.book import Entry
 from dagster_lakechecks.rules.kinds._kind import RowKind
@@ -19,7 +19,7 @@ def portable(entry: Entry, namespace: Namespace, own_table: str) -> tuple[Rule, 
     record, owner = entry.record, entry.owner
     if record.unsupported or owner is None:
         raise InvalidRule(record.unsupported or "It reads no table.")
-    sql = entry.sql and qualify(entry.sql, namespace, (CHECKS_SCHEMA, "main"))
+    sql = entry.sql and qualify(entry.sql, namespace, (namespace.checks_schema, "main"))
     rule = record.rule or query(
         entry.name,
         _respelled(str(sql), namespace.alias, owner, identifier(owner.name)),

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -46,10 +46,17 @@ class Record:
     unsupported: str | None = None
     paths: Paths = ()
     """Those of the rule's names that meant fields of structs when it was declared."""
+    checks_schema: str | None = None
+    """Only in the `SCHEMA_ROW`."""
 
 
-def read_records(session: Session, memo: Memo) -> dict[str, Record]:
-    rows = session.execute(f"SELECT {identifiers(_COLUMNS)} FROM {session.table(RULES_TABLE)}")
+SCHEMA_ROW = Record("_checks_schema", "checks_schema", Policy())
+"""It is no rule, but says where the lake keeps their views."""
+
+
+def read_records(session: Session, memo: Memo, only: str | None = None) -> dict[str, Record]:
+    query = f"SELECT {identifiers(_COLUMNS)} FROM {session.table(RULES_TABLE)}"
+    rows = session.execute(f"{query} WHERE name = ?", [only]) if only else session.execute(query)
     return {fold(record.name): record for record in (memo.of(_decode, row) for row in rows)}
 
 
@@ -70,6 +77,7 @@ def _encode(record: Record) -> dict[str, Any]:
     policy = record.policy
     tolerance = {"warn_above": policy.warn_above, "error_above": policy.error_above}
     spec = record.rule.to_json() if record.rule else {}
+    spec |= {"schema": record.checks_schema} if record.checks_schema else {}
     row = {
         **{name: getattr(record, name) for name in ("name", "kind", "fingerprint", "view_sql")},
         **{name: getattr(policy, name) for name in ("severity", "reason", "dimension", "sample")},
@@ -92,6 +100,8 @@ def _decode(values: tuple[Any, ...]) -> Record:
     name, kind, owner = str(row["name"]), row["kind"], None
     try:
         owner = TableName.parse(json.loads(row["owner"])) if row["owner"] else None
+        if (name, kind, row["format"]) == (SCHEMA_ROW.name, SCHEMA_ROW.kind, FORMAT):
+            return replace(SCHEMA_ROW, checks_schema=str(json.loads(row["spec"])["schema"]))
         if row["format"] != FORMAT or kind not in KINDS:
             raise ValueError(kind)
         shared = {key: row[key] for key in ("severity", "action", "reason", "dimension", "sample")}
@@ -110,7 +120,7 @@ def _decode(values: tuple[Any, ...]) -> Record:
             row["view_sql"],
             paths=paths,
         )
-    except (LakeChecksError, ValueError, TypeError):
+    except (LakeChecksError, KeyError, ValueError, TypeError):
         why = (
             f"It is stored as kind {kind!r} in format {row['format']}, which this release can't "
             "read. Upgrade dagster-lakechecks."

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dagster_lakechecks.model.errors import InvalidRule
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
+from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.rulebook.book import Entry, Rulebook
 from dagster_lakechecks.rulebook.editing import ColumnsOf, Declaration, declare
 from dagster_lakechecks.rulebook.records import Record
@@ -67,7 +67,7 @@ def dependents(book: Rulebook) -> Iterator[Dependent]:
     namespace = book.namespace
     for entry in book:
         yield Dependent(entry.view, entry.as_query(namespace).reading, entry)
-    bodies = [(n, v.sql) for n, v in namespace.views.items() if fold(n.schema) != CHECKS_SCHEMA]
+    bodies = [(n, v.sql) for n, v in namespace.views.items() if not namespace.is_among_checks(n)]
     bodies += [(TableName(n.schema, f"{n.name}()"), body) for n, body in namespace.macros]
     for name, sql in sorted(bodies, key=lambda body: body[0].folded):
         yield Dependent(name, read(sql, namespace, (name.schema, "main")))

@@ -8,6 +8,7 @@ from dagster_lakechecks.catalog.metadata import Metadata
 from dagster_lakechecks.catalog.tables import list_tables
 from dagster_lakechecks.model.memo import Memo
 from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.rulebook import schema
 from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.rulebook.records import RULES_TABLE, read_records
 from dagster_lakechecks.sql import syntax
@@ -45,7 +46,8 @@ class Shelf:
             book = known.book
         else:
             ids = metadata.table_ids(snapshot_id)
-            book = replace(_read(session, snapshot_id, ids, self.memo), table_ids=ids)
+            told = session.database.checks_schema
+            book = replace(_read(session, snapshot_id, ids, self.memo, told), table_ids=ids)
         self._last = _Known(book, version, snapshot_id)
         return book
 
@@ -64,8 +66,9 @@ class Shelf:
 
 
 def reread(session: Session, snapshot_id: int, book: Rulebook) -> Rulebook:
-    """The book with a transaction's own changes."""
-    read = _read(session, snapshot_id, list_tables(session), book.namespace.memo)
+    """The book with a transaction's own changes. None of them can move the checks' schema."""
+    memo, told = book.namespace.memo, book.namespace.checks_schema
+    read = _read(session, snapshot_id, list_tables(session), memo, told)
     return replace(read, table_ids=book.table_ids)
 
 
@@ -85,8 +88,10 @@ def read_namespace(
     return Namespace(session.alias, frozenset(tables), views, macros, memo)
 
 
-def _read(session: Session, snapshot_id: int, tables: Iterable[TableName], memo: Memo) -> Rulebook:
+def _read(
+    session: Session, snapshot_id: int, tables: Iterable[TableName], memo: Memo, told: str | None
+) -> Rulebook:
     namespace = read_namespace(session, snapshot_id, memo, tables)
     syntax.parse_ahead(view.sql for view in namespace.views.values())
     records = read_records(session, memo) if RULES_TABLE in namespace.tables else {}
-    return Rulebook(namespace, records=records).in_namespace(namespace)
+    return schema.settled(Rulebook(namespace, records=records), told, session.database.is_past)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.memo import Memo
-from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.names import DEFAULT_CHECKS_SCHEMA, TableName, fold
 from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.sql import outline
 
@@ -35,6 +35,11 @@ class Namespace:
     macros: tuple[tuple[TableName, str], ...] = ()
     """Each macro's name, and its body as a SELECT."""
     memo: Memo = field(default_factory=Memo, compare=False, repr=False)
+    checks_schema: str = DEFAULT_CHECKS_SCHEMA
+    """It is the lake's own in the namespace of a rulebook."""
+
+    def is_among_checks(self, name: TableName) -> bool:
+        return fold(name.schema) == fold(self.checks_schema)
 
     def lookup(self, name: TableName) -> View | bool:
         """The view of that name, or else whether there is such a table."""

@@ -14,7 +14,7 @@ from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.selection import Selection
 from dagster_lakechecks.model.errors import ConfigError, InvalidRule
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
+from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.rulebook.book import Rulebook
@@ -98,7 +98,7 @@ class _Proposer:
         queries = [
             (f"The view {name}", view.sql, name.schema)
             for name, view in sorted(namespace.views.items(), key=lambda item: item[0].folded)
-            if fold(name.schema) != CHECKS_SCHEMA
+            if not namespace.is_among_checks(name)
         ]
         for who, use in _named(readers).items():
             queries.append((who, self._sql_of(who, use), self._session.database.config.schema))

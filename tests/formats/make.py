@@ -1,4 +1,4 @@
-"""Saves a lake with all that this release stores: `python -m tests.formats.make NAME`.
+"""Saves a lake with all that this release stores: `python -m tests.formats.make NAME [SCHEMA]`.
 
 Run it whenever something new is stored, and never again for one that has been released.
 """
@@ -49,11 +49,11 @@ def orders(ids, amounts):
     return table(id=ids, amount=amounts, customer=[1] * len(ids), note=notes)
 
 
-def fill(lake):
+def fill(lake, schema):
     lake.write("customers", table(id=[1]), author="Loader")
     lake.write("orders", orders([1, 2], [5.0, 6.0]), checks=CHECKS, origin="orders")
     lake.upkeep(keep=timedelta(0), grace=timedelta(0))
-    outside(lake, "CREATE VIEW checks.theirs AS FROM main.orders WHERE amount > 100")
+    outside(lake, f"CREATE VIEW {schema}.theirs AS FROM main.orders WHERE amount > 100")
     lake.set_policy("theirs", severity="warn")
     lake.write("orders", orders([3, 4, 5], [200.0, -1.0, 7.0]), mode="append", load_id="tuesday")
     with lake.gated_connection() as connection:
@@ -70,9 +70,11 @@ def fill(lake):
 
 
 if __name__ == "__main__":
+    schema = sys.argv[2] if sys.argv[2:] else "checks"
     with tempfile.TemporaryDirectory() as folder:
-        with Lake(path=folder, digest=True, keep_rejected=Path(folder, "rejected")) as lake:
-            fill(lake)
+        rejected = Path(folder, "rejected")
+        with Lake(path=folder, digest=True, keep_rejected=rejected, checks_schema=schema) as lake:
+            fill(lake, schema)
         import_rules(folder, "unique", "required: true")
         with closing(sqlite3.connect(Path(folder, "catalog.sqlite"), isolation_level=None)) as db:
             db.execute("UPDATE ducklake_metadata SET value = 'data/' WHERE key = 'data_path'")

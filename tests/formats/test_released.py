@@ -68,3 +68,13 @@ def test_an_import_replaces_the_rules_of_a_saved_one(tmp_path):
     assert names() == ["shops__id__not_null", "unique_shops_id"]
     import_rules(tmp_path, "not_null", "unique: true")
     assert names() == ["not_null_shops_id", "shops__id__unique"]
+
+
+@pytest.mark.e2e
+def test_a_saved_lake_remembers_the_schema_of_its_checks(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("format-1e.zip"), tmp_path)
+    with Lake(path=tmp_path) as lake:
+        assert lake.run_checks()["theirs"].query == 'SELECT * FROM "quality"."theirs"'
+        assert lake.verify().problems == ()
+        with pytest.raises(ChecksFailed, match="orders__id__unique"):
+            lake.write("orders", orders([1, 7], [1, 1]), mode="append")

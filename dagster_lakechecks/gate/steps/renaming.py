@@ -21,7 +21,6 @@ from dagster_lakechecks.gate.effects import (
 from dagster_lakechecks.gate.steps import load_ids, quarantine, rule_changes
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import (
-    CHECKS_SCHEMA,
     INTERNAL_SCHEMA,
     QUARANTINE_SCHEMA,
     TableLike,
@@ -60,7 +59,7 @@ def rename_column(
 def drop_table(gate: "Gate", table: TableName, options: CommitOptions) -> Commit:
     def step(session: Session, so_far: Summary) -> Iterator[Effect]:
         book, aside = so_far.book, quarantine_of(table)
-        _require_users_table(book.namespace, table, (CHECKS_SCHEMA, INTERNAL_SCHEMA))
+        _require_users_table(book.namespace, table, (INTERNAL_SCHEMA,))
         others = [each for each in renaming.dependents(book) if not each.is_owned_by(table)]
         named = [(each, t) for each in others for t in (table, aside) if each.reads(t)]
         _refuse(f"drop {table}", [f"{each} reads {name}" for each, name in named])
@@ -103,7 +102,7 @@ class Renaming:
         def columns_of(name: TableName) -> dict[str, str]:
             return {fold(c.name): c.name for c in describe(session, session.table(name))}
 
-        _require_users_table(namespace, table, (CHECKS_SCHEMA, INTERNAL_SCHEMA, QUARANTINE_SCHEMA))
+        _require_users_table(namespace, table, (INTERNAL_SCHEMA, QUARANTINE_SCHEMA))
         _require_free_names(namespace, rename, columns_of(table))
         if not rename.parts:
             return
@@ -139,7 +138,7 @@ class Renaming:
 
 
 def _require_users_table(namespace: Namespace, table: TableName, reserved: Sequence[str]) -> None:
-    if fold(table.schema) in reserved:
+    if fold(table.schema) in reserved or namespace.is_among_checks(table):
         raise ConfigError(f"{table} can't be changed so: its schema is the library's own.")
     if table in namespace.views:
         raise ConfigError(f"{table} is a view. Change it with SQL, in lake.gated_connection().")

@@ -13,7 +13,7 @@ from dagster_lakechecks.model.options import as_rules
 from dagster_lakechecks.model.policy import Policy
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import as_names, did_you_mean, require_known
-from dagster_lakechecks.rulebook import deployed, editing, shelf
+from dagster_lakechecks.rulebook import deployed, editing, schema, shelf
 from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.rulebook.editing import Declaration, columns_in
 from dagster_lakechecks.rulebook.records import RULES_TABLE
@@ -68,6 +68,22 @@ def follow(declarations: Callable[[], Sequence[Declaration]]) -> Step:
         return store(session, so_far, _telling_of_drops(book, wanted))
 
     return step
+
+
+def remember_schema(session: Session, so_far: Summary) -> list[Effect]:
+    """Another last step. Upkeep leaves it, since DuckLake compacts in a commit of its own."""
+    book = so_far.book
+    is_upkeep = so_far.options.is_housekeeping and not so_far.rules_changed
+    if is_upkeep or not schema.is_unrecorded(book):
+        return []
+    if not book.entries:
+        log.warning(
+            "The lake's checks are in the schema %r from now on, and it holds none yet.",
+            book.namespace.checks_schema,
+        )
+    schema.remember(session, book)
+    book = shelf.reread(session, so_far.base, book)
+    return [Written.aside(RULES_TABLE), NewBook(book, stored=True)]
 
 
 def _telling_of_drops(book: Rulebook, wanted: Rulebook) -> Rulebook:

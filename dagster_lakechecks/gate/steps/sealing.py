@@ -6,7 +6,7 @@ from dagster_lakechecks.catalog import row_counts, seals
 from dagster_lakechecks.catalog.database import Database, Session
 from dagster_lakechecks.catalog.tables import ensure_schema
 from dagster_lakechecks.gate.effects import Effect, Step, Summary, Written
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, INTERNAL_SCHEMA, TableName
+from dagster_lakechecks.model.names import INTERNAL_SCHEMA, TableName
 from dagster_lakechecks.model.stamp import Guarded, Sealing
 from dagster_lakechecks.rulebook.book import Rulebook, read_check
 from dagster_lakechecks.rulebook.records import RULES_TABLE
@@ -122,7 +122,7 @@ def _definitions(book: Rulebook, reading: Reading) -> Iterator[TableName]:
     """The views and macros that it uses, and the names under which a new one would be used."""
     yield from (views := [name for name, meant in reading.lookups.items() if meant is not True])
     macros = [name for name, body in book.namespace.macros if body in reading.macros]
-    for schema in {CHECKS_SCHEMA, "main", *(name.schema for name in (*views, *macros))}:
+    for schema in {book.namespace.checks_schema, "main", *(n.schema for n in (*views, *macros))}:
         yield from (TableName(schema, f"{function}()") for function in reading.functions)
 
 

@@ -23,7 +23,6 @@ from dagster_lakechecks.gate.steps import load_ids, quarantine, superseding, tra
 from dagster_lakechecks.gate.steps.fail_fast import FailFast
 from dagster_lakechecks.model.errors import CommitConflict, ConfigError, InvalidData
 from dagster_lakechecks.model.names import (
-    CHECKS_SCHEMA,
     INTERNAL_SCHEMA,
     QUARANTINE_SCHEMA,
     TableName,
@@ -43,6 +42,7 @@ from dagster_lakechecks.rulebook.editing import (
     unstorable,
 )
 from dagster_lakechecks.rulebook.renaming import TableDeclaration
+from dagster_lakechecks.rulebook.schema import is_unrecorded
 from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.reading import Reading, read
@@ -68,10 +68,6 @@ class Write:
     """For a Query, a snapshot no later than the one that `batch` was read from."""
     measured: Measured = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        if fold(self.table.schema) in (CHECKS_SCHEMA, INTERNAL_SCHEMA):
-            raise ConfigError(f"{self.table} can't be written: its schema is reserved for checks.")
-
     @property
     def is_query(self) -> bool:
         return isinstance(self.source, Query)
@@ -90,7 +86,10 @@ class Write:
             feed.require_condition(self.table, self.options.delete_when, namespace)
 
     def __call__(self, session: Session, so_far: Summary) -> Iterator[Written]:
-        self.require_reading(so_far.book.namespace)
+        namespace = so_far.book.namespace
+        if fold(self.table.schema) == INTERNAL_SCHEMA or namespace.is_among_checks(self.table):
+            raise ConfigError(f"{self.table} can't be written: its schema is reserved for checks.")
+        self.require_reading(namespace)
         batch = self.batch
         if isinstance(self.source, Query) and (batch is None or self._is_stale(session, so_far)):
             batch = writing.stage_query(session, self.source, self.table)
@@ -224,7 +223,7 @@ def claim_for(gate: Gate, writes: Sequence[Write]) -> Claim | None:
     tables = frozenset(write.table for write in writes)
     declared = declared_by(writes)
     wanted = deployed.followed(declare(book, declared), gate.deployed(), tables, declared)
-    if differs(book, wanted) or not tables <= book.namespace.tables:
+    if differs(book, wanted) or is_unrecorded(book) or not tables <= book.namespace.tables:
         return None
     # A load also writes the library's own tables, for which it takes no lock.
     aside = {load_ids.LOADS_TABLE, *map(quarantine_of, tables)}

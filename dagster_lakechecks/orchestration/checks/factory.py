@@ -11,7 +11,7 @@ from typing import Any
 import dagster as dg
 
 from dagster_lakechecks.model.errors import ConfigError
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, TableName, fold
+from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.rule import Check
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.orchestration import dagster_internals
@@ -231,7 +231,7 @@ def _spec(
 
 
 def _unlabelled(check: Check) -> str:
-    view = code(f"{CHECKS_SCHEMA}.{check.name}")
+    view = code(check.name)
     reads = f" It reads {', '.join(map(code, check.reads))}." if check.reads else ""
     return f"Passes when the view {view} returns no rows.{reads} A comment on it would show here."
 

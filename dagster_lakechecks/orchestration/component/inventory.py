@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.model.errors import ConfigError, LakeNotFound
-from dagster_lakechecks.model.names import CHECKS_SCHEMA, INTERNAL_SCHEMA, TableName, fold
+from dagster_lakechecks.model.names import INTERNAL_SCHEMA, TableName, fold
 from dagster_lakechecks.model.result import to_json
 from dagster_lakechecks.model.rule import Check
 from dagster_lakechecks.orchestration.checks.listing import check_from_json
@@ -37,7 +37,9 @@ class Inventory:
             with opened(resource, only_to_read=True) as gate:
                 database = gate.database
                 with database.translating_errors("list the tables"), database.session() as session:
-                    return cls(_tables(session), [entry.describe() for entry in gate.book()])
+                    book = gate.book()
+                    tables = _tables(session, book.namespace.checks_schema)
+                    return cls(tables, [entry.describe() for entry in book])
         except LakeNotFound:
             return cls()
 
@@ -60,7 +62,7 @@ class Inventory:
         )
 
 
-def _tables(session: Session) -> dict[TableName, Table]:
+def _tables(session: Session, checks_schema: str) -> dict[TableName, Table]:
     rows = session.execute(
         "SELECT schema_name, table_name, any_value(t.comment), "
         "list([column_name, data_type, c.comment] ORDER BY column_index) FROM duckdb_tables() t "
@@ -71,5 +73,5 @@ def _tables(session: Session) -> dict[TableName, Table]:
     return {
         TableName(schema, name): Table(*rest)
         for schema, name, *rest in rows
-        if fold(schema) not in (CHECKS_SCHEMA, INTERNAL_SCHEMA)
+        if fold(schema) not in (fold(checks_schema), INTERNAL_SCHEMA)
     }

@@ -141,7 +141,7 @@ def test_a_view_with_no_comment_is_described_by_what_it_reads(project):
     )
     (checks,) = project.definitions([dg.AssetSpec("t")]).asset_checks
     (spec,) = checks.check_specs
-    assert spec.description.startswith("Passes when the view `checks.empty` returns no rows. It")
+    assert spec.description.startswith("Passes when the view `empty` returns no rows. It")
 
 
 @pytest.mark.e2e

@@ -409,3 +409,19 @@ def test_rules_from_files_are_as_if_they_were_listed(folder, monkeypatch):
     with pytest.raises(ComponentTreeException) as raised:
         folder.load(attributes)
     assert re.search(r"(?s)defs.yaml:7.*looks like a file of rules", str(raised.value.__cause__))
+
+
+@pytest.mark.e2e
+def test_the_checks_of_a_named_schema_are_listed_and_gate_the_assets(folder, monkeypatch):
+    (folder.defs / "assets.py").write_text(ASSETS)
+    with folder.lake() as lake, lake.connection() as connection:
+        connection.execute(
+            "CREATE TABLE returned (id BIGINT); CREATE SCHEMA qa; CREATE TABLE qa.notes (id INT); "
+            "CREATE VIEW qa.theirs AS FROM main.returned WHERE id < 0"
+        )
+    for told, row, failed in ((", checks_schema: qa", "1", set()), ("", "-1", {"theirs"})):
+        definitions = folder.load(f"lake: {{path: lake{told}}}\nall_tables: true")
+        assert check_names(definitions) == {"theirs", "returned__id__not_null"}
+        assert "notes" not in str(definitions.resolve_all_asset_keys())
+        monkeypatch.setenv("ROW", row)
+        assert folder.run(definitions, ["returned"]).failed == failed
