@@ -29,9 +29,9 @@ _ALIASES = {"dbname": "database", "hostname": "host", "username": "user"}
 class Postgres:
     """A PostgreSQL catalog, for `catalog=` of a `Lake` or a `LakeResource`.
 
-    It needs the extra `postgres`. The server may stand behind PgBouncer in transaction mode. In a
-    `LakeResource`, any value can be a `dg.EnvVar`. No password is shown in an error, a repr or
-    Dagster's config.
+    It needs the extra `postgres`. In a `LakeResource`, any value can be a `dg.EnvVar`. No password
+    is shown in an error, a repr or Dagster's config. Behind PgBouncer in transaction mode, loads
+    run one at a time, and the pool needs 5 connections, plus one for each reader.
 
     Args:
         host: The server's name or address, or the folder of its socket.

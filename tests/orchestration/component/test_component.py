@@ -224,6 +224,7 @@ def test_a_secret_comes_from_the_environment_and_is_not_pinned(
             database: {postgres.database}
             user: {postgres.user}
             password: {spelling}
+            parameters: {{sslpassword: {spelling}, connect_timeout: 20}}
         all_tables: true
     """
     folder.pin(attributes)
