@@ -30,6 +30,9 @@ CARRIED_AS_TEXT = dict.fromkeys(
 )
 
 _read_before: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_unfinished: dict[int, object] = {}
+"""Iterators such as `map` take no weak reference, so the last few are held until they end."""
+_MOST_UNFINISHED = 16
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,7 @@ def _tables(source: Any, nested: bool = False) -> Iterator[pa.Table]:
             _read_once(source)
         for part in source:
             yield from _tables(part, nested=True)
+        _unfinished.pop(id(source), None)  # another reading gives nothing, which is refused too
     else:
         raise _wrong_type(source, nested)
 
@@ -111,10 +115,14 @@ def _wrong_type(source: object, nested: bool) -> Unfit:
 
 def _read_once(stream: object) -> None:
     """A second reading gives no rows, or only the rest, and would replace a table with them."""
-    if _read_before.get(id(stream)) is stream:
+    if _read_before.get(id(stream)) is stream or id(stream) in _unfinished:
         raise Unfit("is a stream that an earlier write has read", "Open it again.")
     if type(stream).__weakrefoffset__:
         _read_before[id(stream)] = stream
+    else:
+        _unfinished[id(stream)] = stream
+        for oldest in list(_unfinished)[:-_MOST_UNFINISHED]:
+            _unfinished.pop(oldest, None)
 
 
 def _from_reader(reader: pa.RecordBatchReader) -> Iterator[pa.Table]:

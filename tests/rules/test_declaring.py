@@ -3,6 +3,7 @@ import math
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
+import pandas as pd
 import pytest
 
 from dagster_lakechecks import InvalidRule, Rule, rules
@@ -39,6 +40,7 @@ from dagster_lakechecks.model.names import TableName
         (lambda: rules.accepted_values("a", [1, "1"]), "several types"),
         (lambda: rules.accepted_values("a", [1, date(2020, 1, 1)]), "several types"),
         (lambda: rules.accepted_values("a", [1, math.nan]), "NaN"),
+        (lambda: rules.accepted_values("a", [datetime(2020, 1, 1), pd.NaT]), "NaN"),
         (lambda: rules.accepted_values("a", [[1]]), "can't stand in a rule"),
         (lambda: rules.accepted_values("a", [*"abcdefghijk", "\0"]), "NUL"),
         (lambda: rules.accepted_range("a", 2, 1), "No value lies between"),

@@ -77,6 +77,16 @@ def test_a_query_is_one_select(lake):
     assert rows(lake, "FROM u") == [(5, 3)]
 
 
+def test_the_rest_of_an_iterator_that_failed_does_not_replace_the_table(lake):
+    lake.write("t", table(id=[7]))
+    parts = map(lambda n: table(id=[6 // n]), [1, 0, 2])  # noqa: C417 (it takes no weak reference)
+    with pytest.raises(ZeroDivisionError):
+        lake.write("t", parts)
+    with pytest.raises(InvalidData, match="earlier write has read"):
+        lake.write("t", parts)
+    assert rows(lake, "FROM t") == [(7,)]
+
+
 def test_a_stream_that_fails_or_was_read_before_leaves_the_table_alone(lake):
     def failing():
         yield DATA.to_batches()[0]

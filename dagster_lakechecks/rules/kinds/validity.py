@@ -45,9 +45,9 @@ def accepted_values(
     if not listed:
         raise InvalidRule(f"No value is accepted for {column!r}. For 'all NULL' use null_rate.")
     encoded = [constants.encode(value) for value in listed]
-    plain: list[Any] = [constants.decode(value) for value in encoded]
-    if any(value != value for value in plain):
+    if any(value != value for value in listed):  # NaT too
         raise InvalidRule(f"NaN can't be listed for {column!r}. Skip it with where='NOT isnan(…)'.")
+    plain: list[Any] = [constants.decode(value) for value in encoded]
     try:
         sorted(plain)
         mixed = len({isinstance(value, bool) for value in plain}) > 1

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dagster_lakechecks.model.errors import InvalidRule
+from dagster_lakechecks.model.typed import require_type
 from dagster_lakechecks.rules.formats import documents
 from dagster_lakechecks.rules.formats.dbt.jinja import ADVICE
 from dagster_lakechecks.rules.formats.dbt.manifest import Manifest
@@ -39,6 +40,8 @@ def from_dbt(path: str | os.PathLike[str], *, schema: str | None = None) -> Impo
         tests = rules.from_dbt("models/schema.yml")
         lake.add_checks("orders", tests["orders"])
     """
+    require_type("path", path, str | os.PathLike)
+    require_type("schema", schema, str | None)
     return read(Path(path), schema).with_warning()
 
 
