@@ -32,7 +32,7 @@ class TableChange:
 
     added: Rows | None = None
     removed: Rows | None = None
-    """None where the rows that went can't be told."""
+    """None where the removed rows are unknown."""
     whole: bool = False
     """The table holds the added rows and no others."""
     why_full: str | None = None
@@ -93,7 +93,7 @@ def _n_keys(dagster: Mapping[str, Any] | None) -> int:
 
 
 class Partitions(Protocol):
-    """Those of a load."""
+    """A load's partitions. `PartitionList` is one, in a layer that this one does not import."""
 
     @property
     def labels(self) -> list[str]: ...
@@ -106,7 +106,7 @@ class Load:
     base_snapshot: int
     changes: Mapping[TableName, TableChange] = field(default_factory=dict)
     batches: Mapping[TableName, tuple[int, date | None]] = field(default_factory=dict)
-    """For rules about loads: the rows that were offered, and their business date."""
+    """For load rules: the rows that were offered, and their business date."""
     redefined: frozenset[str] = frozenset()
     """The names of the checks whose views or macros the load has changed."""
     measured: Measured = field(default_factory=dict)

@@ -130,7 +130,7 @@ class Evaluator:
         try:
             if kind.table not in self._namespace.tables and kind.table in load.batches:
                 raise ConfigError(f"{kind.table} was renamed or dropped, so it can't be judged.")
-            if kind.table not in self._namespace.tables or not partitions.apply_to(load, kind):
+            if kind.table not in self._namespace.tables or not partitions.are_judged(load, kind):
                 why = f"It judges the loads of {kind.table}, not the table."
                 return replace(result, status="skipped", note=why)
             require_real_columns(session, entry)

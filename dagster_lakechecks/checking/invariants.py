@@ -26,7 +26,7 @@ def enforce(
 
     Args:
         relation: Any DuckDB relation.
-        checks: A rule, or a list: `unique`, and the rules about each row except `relationships`.
+        checks: A rule, or a list: `unique`, and the row rules except `relationships`.
             They can have no tolerance, and no action but "reject".
 
     Returns:

@@ -49,7 +49,7 @@ def metrics(scans: Scans, namespace: Namespace, load: Load, kind: MetricKind) ->
         selects.append(measured(partitions.labels, numbered))
     if table in load.unpartitioned:
         if (added := load.changes[table].added) is None:
-            raise ConfigError(f"The rows that this load brought to {table} can't be told.")
+            raise ConfigError(f"We can't tell which rows this load brought to {table}.")
         batch, is_judged = added.relation, False
         if partitions and selects:  # their rows would dilute the batch of the same transaction
             within = partitions.numbering(session, scans.columns(table))[0]
@@ -68,6 +68,6 @@ def metrics(scans: Scans, namespace: Namespace, load: Load, kind: MetricKind) ->
     return f"FROM {kept[0]}", f"FROM {kept[0]} WHERE {kind.is_wrong(kind.value)}"
 
 
-def apply_to(load: Load, kind: MetricKind) -> bool:
+def are_judged(load: Load, kind: MetricKind) -> bool:
     partitions = load.partitions.get(kind.table)
     return kind.table in load.unpartitioned or bool(partitions and partitions.labels)

@@ -19,13 +19,13 @@ from dagster_lakechecks.rulebook.book import Entry
 from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.sql.reading import Reading
 
-NOT_CARRIED_OVER = (
+REWRITE_ERRORS = (
     duckdb.BinderException,
     duckdb.CatalogException,
     duckdb.ParserException,
     InvalidRule,
 )
-"""What a rewritten view raises where it leans on something that the rewriting does not keep."""
+"""What a rewritten view raises if it depends on something that the rewrite lost."""
 
 
 class Scans:
@@ -62,7 +62,7 @@ class Scans:
         if given:
             return reading.over(self._at_risk(reading) | given)
         if not reading.opaque and not reading.missing:
-            with suppress(*NOT_CARRIED_OVER):
+            with suppress(*REWRITE_ERRORS):
                 if at_risk := self._at_risk(reading):
                     self.describe(f"({(rewritten := reading.over(at_risk))})")
                     return rewritten
@@ -88,10 +88,12 @@ class Scans:
             return f"it judged {judged}, which can't be made again"
         reading = entry.reading
         return (
-            reading.irregular or reading.volatile or self.no_column(reading.special_columns, entry)
+            reading.irregular
+            or reading.volatile
+            or self.why_not_columns(reading.special_columns, entry)
         )
 
-    def no_column(self, names: set[str], entry: Entry) -> str | None:
+    def why_not_columns(self, names: set[str], entry: Entry) -> str | None:
         """Why one of these names may mean the clock, or a column of DuckLake's own."""
         for name in sorted(names):
             if not entry.reading.tables:

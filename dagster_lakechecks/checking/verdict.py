@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from dagster_lakechecks.model.options import Override
 from dagster_lakechecks.model.policy import Policy
-from dagster_lakechecks.model.result import CheckResult, Scope
+from dagster_lakechecks.model.result import CheckResult, Scope, counted
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def judge(result: CheckResult, policy: Policy, terms: Terms) -> CheckResult:
     if result.action == "quarantine" and not result.ok and result.n_new != 0:
         note = "Its failing rows are not rows of the batch that quarantine could set aside."
         return replace(result, action="reject", note=result.note or note)
-    # A rule whose errors are only flagged must not be sterner with its warnings.
+    # A rule whose errors are only flagged must not be stricter with its warnings.
     only_flags = (policy.severity, policy.action) == ("error", "flag")
     if terms.strict and result.action == "flag" and not only_flags:
         return replace(result, action="reject")
@@ -48,7 +48,11 @@ def _by_tolerance(result: CheckResult, policy: Policy) -> CheckResult:
     if level == "broken" or result.n_quarantined:
         return replace(result, status="failed")
     if n_failing:
-        return replace(result, note=f"Its {n_failing:,} failing rows are within its tolerance.")
+        return replace(result, note=f"{_its(n_failing)} within its tolerance.")
     if result.n_fail:
-        return replace(result, note=f"Its {result.n_fail:,} failing rows are not from this load.")
+        return replace(result, note=f"{_its(result.n_fail)} not from this load.")
     return result
+
+
+def _its(n_rows: int) -> str:
+    return f"Its {counted(n_rows, 'failing row')} {'is' if n_rows == 1 else 'are'}"

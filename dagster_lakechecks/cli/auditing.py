@@ -9,6 +9,7 @@ import click
 from dagster_lakechecks.cli import output
 from dagster_lakechecks.cli.options import at_snapshot, kept_in, lake_command, under_rules
 from dagster_lakechecks.cli.output import FAIL, PASS, say, say_json, say_table
+from dagster_lakechecks.model.result import counted
 from dagster_lakechecks.reporting.text import printable, shortened, what_changed
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def history(lake: Lake, as_json: bool, **which: Any) -> int:
         return PASS
     _say_commits(entries)
     if n_ungated := sum(entry.outcome == "ungated" for entry in entries):
-        say(f"\n{n_ungated:,} of these {len(entries):,} commits went round the gate.")
+        say(f"\n{n_ungated:,} of {counted(len(entries), 'commit')} bypassed the gate.")
     return PASS
 
 
@@ -163,7 +164,7 @@ def first_failure(lake: Lake, as_json: bool, **which: Any) -> int:
     help="Exit 1 for these findings too. Repeatable.",
 )
 def verify(lake: Lake, as_json: bool, fail_on: tuple[str, ...], **which: Any) -> int:
-    """Hold each stamp against its snapshot's rules and data."""
+    """Check each stamp against its snapshot's rules and data."""
     with output.progress("Verifying") as progress:
         found = lake.verify(progress=progress, **which)
     if as_json:

@@ -14,7 +14,7 @@ from dagster_lakechecks.cli.output import FAIL, PASS, say, say_json
 from dagster_lakechecks.model.errors import ChecksFailed, InvalidRule
 from dagster_lakechecks.model.files import read_text
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.model.result import Commit, to_json
+from dagster_lakechecks.model.result import Commit, counted, to_json
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.reporting.as_json import report_json
 
@@ -128,7 +128,7 @@ def resend(lake: Lake, as_json: bool, **given: Any) -> int:
             commit = lake.resend(**given)
     except ChecksFailed as rejection:
         return _say_rejection(rejection, as_json, "load", "It is still kept.")
-    return _say_commit(commit, as_json, "{write.rows:,} rows landed in {write.table}.")
+    return _say_commit(commit, as_json, "{rows} landed in {table}.")
 
 
 @lake_command("upkeep", writes=True)
@@ -163,17 +163,15 @@ def _say_rejection(rejection: ChecksFailed, as_json: bool, what: str, advice: st
     return FAIL
 
 
-def _say_commit(
-    commit: Commit, as_json: bool, of_write: str = "{write.table} has {write.rows:,} rows."
-) -> int:
+def _say_commit(commit: Commit, as_json: bool, of_write: str = "{table} has {rows}.") -> int:
     if as_json:
         say_json({**to_json(commit), "report": report_json(commit.report)})
     else:
         output.say_report(commit.report)
         made = "Committed as" if commit.changed else "Nothing was committed. The lake is still at"
-        rows = "".join(f" {of_write.format(write=write)}" for write in commit.writes)
+        writes = commit.writes if commit.changed else ()
+        rows = (of_write.format(table=w.table, rows=counted(w.rows, "row")) for w in writes)
         say(
-            "\n" * bool(commit.report)
-            + f"{made} snapshot {commit.snapshot_id}.{rows * commit.changed}"
+            "\n" * bool(commit.report) + " ".join([f"{made} snapshot {commit.snapshot_id}.", *rows])
         )
     return FAIL if commit.report.status == "failed" else PASS

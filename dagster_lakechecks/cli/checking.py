@@ -55,7 +55,7 @@ def list_checks(lake: Lake, as_json: bool, **which: Any) -> int:
 def run(lake: Lake, as_json: bool, names: tuple[str, ...], strict: bool, **which: Any) -> int:
     """Run the checks of the lake, or of TABLE.
 
-    Where no check applies, that is no pass.
+    If no check applies, it exits 1.
     """
     with output.progress("Running the checks"):
         report = lake.run_checks(names=names or None, **which)
@@ -110,7 +110,7 @@ def rows(
     else:
         say("No row fails.")
     if len(found) > limit:
-        click.echo(f"There are more than these {limit:,} rows. Raise --limit.", err=True)
+        click.echo(f"More than {counted(limit, 'row')} failed. Raise --limit.", err=True)
     return FAIL if found else PASS
 
 
@@ -123,7 +123,7 @@ def _save(failing: DuckDBPyRelation, out: str, limit: int | None, as_json: bool)
     if as_json:
         say_json({"out": out, "rows": n_written, "n_fail": n_fail})
     else:
-        say(f"Wrote {n_written:,} of {n_fail:,} failing rows to {out}.")
+        say(f"Wrote {n_written:,} of {counted(n_fail, 'failing row')} to {out}.")
     return FAIL if n_fail else PASS
 
 

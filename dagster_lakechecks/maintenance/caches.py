@@ -9,7 +9,7 @@ from dagster_lakechecks.catalog.data_files import Fields
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.checking.incremental import totals
 from dagster_lakechecks.checking.incremental.planning import CountPlan
-from dagster_lakechecks.checking.scans import NOT_CARRIED_OVER, Scans
+from dagster_lakechecks.checking.scans import REWRITE_ERRORS, Scans
 from dagster_lakechecks.checking.stamps import Chain
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.names import TableName, fold
@@ -27,7 +27,7 @@ def tidy(gate: Gate) -> int:
     chain, needed, tables = Chain(database, base, book.table_ids), set(), book.table_ids
     views = [e.reading.totalled for e in book if e.sql and not e.reading.irregular]
     for table in {t.side.table for view in views if view for t in view.totals}:
-        if table in tables and totals.that_hold(database, chain, table, tables[table]):
+        if table in tables and totals.still_valid(database, chain, table, tables[table]):
             needed.add(totals.file_of(tables[table]))
     by_id = {str(id_): table for table, id_ in tables.items()}
     for folder, segments in groupby(names, lambda name: name.rpartition("/")[0] + "/"):
@@ -62,7 +62,7 @@ def _tidied(
 def _keys_of_checks(scans: Scans, book: Rulebook, base: int) -> Iterator[tuple[str, Fields]]:
     """Each by the folder of its index."""
     for entry in book:
-        with suppress(*NOT_CARRIED_OVER):
+        with suppress(*REWRITE_ERRORS):
             is_plain = entry.sql and not entry.reading.irregular
             shape = CountPlan(scans, entry, {}).shape if is_plain else None
             for side in shape.sides if shape else ():

@@ -101,7 +101,7 @@ class _Held:
         return self.session.value(query) if self.rows else 0
 
     def written_after(self, earlier: "_Held") -> str:
-        is_told = pending.are_told(self.columns)
+        is_told = pending.are_identifiable(self.columns)
         return f"held.snapshot_id > {earlier.snapshot:d}" if is_told else "true"
 
     def is_like_sent(self, names: Sequence[str]) -> str:

@@ -35,7 +35,7 @@ def encode(value: object) -> Any:
         if isinstance(value, kind):
             return {tag: str(value)}
     raise InvalidRule(
-        f"{value!r} can't stand in a rule. Give text, a number, a date, a time or a UUID."
+        f"{value!r} can't be used in a rule. Give text, a number, a date, a time or a UUID."
     )
 
 

@@ -71,7 +71,7 @@ class ChecksFailed(LakeChecksError):
 
     Attributes:
         report: A `Report`, with the result of every check.
-        refusals: The causes that are no check's failure, such as too many quarantined rows.
+        refusals: Causes other than a failed check, such as too many quarantined rows.
         tables: The tables that the load would have written.
         rejection_id: The id for `Lake.resend`, if `keep_rejected` kept the batch.
 

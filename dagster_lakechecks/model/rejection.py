@@ -35,7 +35,7 @@ class Rejection:
         tables: The tables that it would have written.
         batches: Its rows, each batch with a `query` that reads them.
         report: The checks' results. Empty if the batch did not fit its table, so that none ran.
-        causes: The causes that are no check's failure.
+        causes: Causes other than a failed check.
         author, message, metadata: As the load gave them.
         run_id: The Dagster run that made the load.
         can_resend: False where the transaction did more than write these batches.

@@ -31,7 +31,7 @@ class CheckResult:
         action: As judged, after overrides, tolerances and `strict`.
         scope: Whether the failures of the whole "table" counted, or only those of the "load".
         n_fail: The failures in the whole table: the rows that the check's view returns.
-        n_new: Those of them that this load caused. None where that can't be told.
+        n_new: Those of them that this load caused. None if that is unknown.
         n_checked: The rows of the table, or of the load in the "load" scope.
         n_loaded: The rows that the load offered to the check's table. None outside a load.
         n_quarantined: The rows that it sent to quarantine.
@@ -77,7 +77,7 @@ class CheckResult:
 
     @property
     def n_older(self) -> int | None:
-        """The failures that are not this load's. None where that can't be told."""
+        """The failures that are not this load's. None if that is unknown."""
         return None if self.n_fail is None or self.n_new is None else self.n_fail - self.n_new
 
     @property
@@ -209,7 +209,7 @@ class TableWrite:
         load_id, business_date: As they were given.
         already_loaded: The `load_id` had been loaded before, so this write was left out.
         digest: That of the table's contents, if the lake has `digest=True`.
-        is_batch: A gated connection's SQL brought these rows, and rules about loads judge them.
+        is_batch: A gated connection's SQL brought these rows, and load rules judge them.
         partitions: The size of each partition. None in the stamps of earlier releases.
     """
 

@@ -37,7 +37,7 @@ class Rule:
     policy: Policy = field(default_factory=Policy)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "spec", self.spec)
+        object.__setattr__(self, "spec", self.spec)  # reading it makes a copy: see below
 
     if not TYPE_CHECKING:  # so that a type checker still sees a mistyped name
 
@@ -97,7 +97,7 @@ class Check:
         reads: The lake's tables that it is known to read, also through nested views.
         gates: The tables whose loads it can reject. None means every table that it reads.
         policy: Its severity, action, tolerances and so on.
-        sql: The query that returns the failing rows. None for a rule about a load.
+        sql: The query that returns the failing rows. None for a load rule.
         rule: The rule that it was made from. None for another client's view.
         origin: Who declared it, as in the `origin` of `Lake.write`.
         stored: False for a declaration that the catalog does not hold in this form yet.

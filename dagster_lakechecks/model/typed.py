@@ -1,4 +1,4 @@
-"""Holding options to their annotations, so that `strict="false"` is not taken for true."""
+"""Checking options against their annotations, so that `strict="false"` is not taken for true."""
 
 import functools
 import inspect

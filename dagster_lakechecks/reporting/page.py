@@ -96,7 +96,7 @@ def _loads(timeline: Timeline) -> dict[TableName, list[Point]]:
 
 
 def _plot_of(check: Standing) -> Plot | None:
-    """Of its metric, or else of its counts. None where no row has ever failed."""
+    """A plot of a check's metric, or else of its counts. None where no row has ever failed."""
     kind, metrics, counts = check.entry.kind, [], []
     for commit, result in check.past:
         failed = not result.ok or bool(result.n_fail)  # a load can pass over older failures

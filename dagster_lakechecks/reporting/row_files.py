@@ -7,6 +7,7 @@ from duckdb import DuckDBPyRelation
 from dagster_lakechecks.reporting.saving import replacing
 from dagster_lakechecks.sql.quoting import identifier, literal
 from dagster_lakechecks.writing import sqltypes, values
+from dagster_lakechecks.writing.conversion import HOURS_THAT_PARQUET_HOLDS
 from dagster_lakechecks.writing.sqltypes import Type
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -14,8 +15,7 @@ _NUMBERS = (*sqltypes.SIGNED, *sqltypes.UNSIGNED, "bignum", "decimal")
 _AS_DECIMAL = dict.fromkeys(("hugeint", "uhugeint"), "DECIMAL(38,0)")  # else they'd be doubles
 _is_odd_interval = values.ODD_INTERVALS.conditions["interval"]
 _LOST_IN_PARQUET = {
-    # Parquet keeps the time of an interval in 32 bits of milliseconds.
-    "interval": lambda v: f"({_is_odd_interval(v)} OR hour({v}) >= 1193)",
+    "interval": lambda v: f"({_is_odd_interval(v)} OR hour({v}) >= {HOURS_THAT_PARQUET_HOLDS})",
     **dict.fromkeys(("union", "variant"), lambda v: f"{v} IS NOT NULL"),
     **values.ZONED_TIMES.conditions,
     **dict.fromkeys(_AS_DECIMAL, lambda v: f"{v} IS NOT NULL AND TRY({v}::DECIMAL(38,0)) IS NULL"),

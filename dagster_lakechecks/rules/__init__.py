@@ -23,19 +23,19 @@ Options of every rule:
     action: What a failure does to the load. "reject" rolls it back, and is the default for an
         error. "flag" commits it and records the failure, and is the default for a warning.
         "quarantine" commits the good rows, and puts the failing ones in the table
-        `_quarantine.<schema>__<table>`; it is for the rules about each row, and `python`.
-    where: A SQL condition. Only these rows are checked. Not for rules about each load.
-    listing: The columns to show of a failing row. Not for metrics, gaps and loads.
+        `_quarantine.<schema>__<table>`; it is for row rules, and `python`.
+    where: A SQL condition. Only these rows are checked. Not for load rules.
+    listing: The columns to show of a failing row. Not for metric rules, load rules or `no_gaps`.
     warn_above: Up to this many failures pass: a count (10) or a share (0.01 or "1%"). If given
         without `error_above`, it makes "warn" the default severity.
     error_above: Up to this many failures only warn. Neither tolerance goes with quarantine, or
-        with a metric, `batch_size`, `volume_change` or `deadline`.
+        with a metric rule, `batch_size`, `volume_change` or `deadline`.
     reason: Why the rule exists.
     dimension: The kind of quality that it guards: "completeness", "uniqueness", "validity",
         "consistency", "freshness" or "volume". Each rule has a default.
     sample: How many failing rows a result shows, in place of the lake's `sample`. 0 shows none.
 
-Options of the rules about one metric:
+Options of the metric rules:
     by: A column, or several. Each group is judged on its own, and NULL is a group.
     per: "partition" judges each partition of a load, an empty one too. The default is "table".
 

@@ -13,7 +13,7 @@ from dagster_lakechecks.sql import syntax
 from dagster_lakechecks.sql.forms import constant
 from dagster_lakechecks.sql.quoting import literal
 from dagster_lakechecks.sql.syntax import Node
-from dagster_lakechecks.sql.trees import ELSEWHERE, table_of
+from dagster_lakechecks.sql.trees import ELSEWHERE, alias_of, table_of
 
 
 def why_unreadable(tree: Node, types_of: Callable[[TableName], Mapping[str, str]]) -> str | None:
@@ -25,7 +25,7 @@ def why_unreadable(tree: Node, types_of: Callable[[TableName], Mapping[str, str]
         compared = list(_compared_with_text(query["where_clause"]))
         if not compared or not source["catalog_name"]:
             continue
-        own_name = fold(source["alias"] or source["table_name"])
+        own_name = fold(alias_of(source))
         types = {fold(name): type_ for name, type_ in types_of(table_of(source)).items()}
         for (*qualifiers, column), texts in compared:
             type_ = types.get(fold(column), "VARCHAR")

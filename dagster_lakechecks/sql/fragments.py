@@ -25,11 +25,10 @@ def without_database(select: str, database: str) -> str:
 
 def tables_named(select: str) -> set[tuple[str, str, str]]:
     """The database, schema and name of each, as they are written. CTEs are left out."""
-    nodes = list(syntax.walk(syntax.parse(select)))
-    ctes = {fold(cte["key"]) for node in nodes for cte in node.get("cte_map", {}).get("map", ())}
+    ctes = trees.cte_names(tree := syntax.parse(select))
     return {
         (node["catalog_name"], node["schema_name"], node["table_name"])
-        for node in nodes
+        for node in syntax.walk(tree)
         if node.get("type") == "BASE_TABLE"
         and (node["schema_name"] or fold(node["table_name"]) not in ctes)
     }
@@ -70,4 +69,4 @@ def key_target(sql: str) -> tuple[tuple[str, ...], list[str]]:
         source = syntax.parse(f"FROM t AS t {listed}\n")
         if head and len(head) <= 3 and trees.is_plain_select(source):
             return head, list(source["from_table"]["column_name_alias"])
-    raise InvalidRule(f"{sql!r} is no table with its columns, such as 'main.customers (id)'.")
+    raise InvalidRule(f"{sql!r} is not a table with its columns, such as 'main.customers (id)'.")

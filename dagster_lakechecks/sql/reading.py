@@ -37,7 +37,7 @@ class Reading:
     missing: dict[TableName, None] = field(default_factory=dict)
     """Those of them that don't exist."""
     strays: set[str] = field(default_factory=set)
-    """Those of them with no schema, which their author may have meant in any schema."""
+    """The missing ones that name no schema, so that their author may have meant any."""
     opaque: str | None = None
     """Why it may read any table."""
     irregular: str | None = None

@@ -65,7 +65,8 @@ class Rewriter:
 
     def expression(self, sql: str, source: TableName | str, schema: str) -> str:
         """Over the rows of a table or of a SELECT."""
-        rows = f"({source}\n)" if isinstance(source, str) else self._name(source)
+        alias = self.namespace.alias
+        rows = f"({source}\n)" if isinstance(source, str) else qualified(alias, source)
         tree = syntax.select(
             [syntax.parse_expression(sql)], syntax.parse(f"FROM {rows}")["from_table"]
         )
@@ -74,11 +75,10 @@ class Rewriter:
 
     def tree(self, tree: Node, schema: str) -> Node:
         """A bare table is sought in `schema`, and then in main."""
-        nodes = list(syntax.walk(tree))
-        ctes = {fold(e["key"]) for n in nodes for e in n.get("cte_map", {}).get("map", ())}
+        ctes = trees.cte_names(tree)
         sources = [
             _Source(node, self._meant(node, schema), fold(node.get("table_name", "")) in ctes)
-            for node in nodes
+            for node in syntax.walk(tree)
             # A type's details have an alias too, and no sample.
             if {"alias", "sample"} <= node.keys() and node["type"] not in ("EMPTY", "JOIN")
         ]
@@ -88,9 +88,6 @@ class Rewriter:
             if old != fold(new):
                 tree = self._with_column(tree, sources, old, new)
         return self._with_table(tree, sources, ctes, schema) if self.rename.moves else tree
-
-    def _name(self, table: TableName) -> str:
-        return qualified(self.namespace.alias, table)
 
     def _meant(self, node: Node, schema: str) -> TableName | None:
         if node.get("type") != "BASE_TABLE":

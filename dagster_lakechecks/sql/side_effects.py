@@ -68,7 +68,7 @@ def why_writing(sql: str, namespace: Namespace, allowed: Collection[str] = ()) -
         return f"calls {function}(), which could write. Give that one SELECT, as a plain string."
     return function and (
         f"calls {function}(), which acts outside the gate. Use lake.upkeep() for maintenance, or "
-        "lake.connection() to go round the gate."
+        "lake.connection() to bypass the gate."
     )
 
 
@@ -121,7 +121,7 @@ def _mentions(sql: str) -> _Mentions:
 
 
 def _calls(tokens: Tokens) -> Iterator[tuple[str, int]]:
-    """Each name before a parenthesis that is no list of columns, and where its arguments start."""
+    """Each name that is called, and where its arguments start. A list of columns is not a call."""
     for place, token in enumerate(tokens):
         if word(tokens, place + 1) == "(":
             before = place - 1

@@ -20,7 +20,7 @@ from dagster_lakechecks.sql.long_lists import MOST_ITEMS
 from dagster_lakechecks.sql.quoting import literal
 
 _parsed = Memo()
-"""Trees by their SQL, and back. Rules are declared before a lake is open, so it is no `Gate`'s."""
+"""Trees by their SQL, and back. Rules are declared before a lake is open, so no `Gate` owns it."""
 _one_at_a_time = threading.Lock()
 
 
@@ -97,7 +97,6 @@ def _remember(select: str, text: str | None) -> Node:
 
 def _parsed_in_parts(select: str) -> Node | None:
     shortened, runs = long_lists.cut_out(select)
-
     n_left = sum(map(shortened.count, runs))
 
     def with_items(node: Node) -> Node | None:

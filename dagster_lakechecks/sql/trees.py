@@ -12,17 +12,8 @@ ELSEWHERE = "in_another_database"
 """A key that marks such a table reference in a tree."""
 
 _SHOW_A_ZEROS_SIGN = (
-    "/",
-    "//",
-    "**",
-    "^",
-    "pow",
-    "power",
-    "atan2",
-    "||",
-    "concat",
-    "format",
-    "printf",
+    *("/", "//", "**", "^", "pow", "power", "atan2"),
+    *("||", "concat", "format", "printf"),
 )
 _ORDERED_ANYHOW = ("rank", "rank_dense", "dense_rank", "count", "count_star", "min", "max")
 
@@ -37,6 +28,12 @@ def tables_in(tree: Any) -> set[TableName]:
 
 def tables_in_expressions(tree: Node) -> set[TableName]:
     return tables_in([node for node in syntax.walk(tree) if node.get("class") == "SUBQUERY"])
+
+
+def cte_names(tree: Node) -> set[str]:
+    """Folded, and of any scope."""
+    ctes = (cte for node in syntax.walk(tree) for cte in node.get("cte_map", {}).get("map", ()))
+    return {fold(cte["key"]) for cte in ctes}
 
 
 def clauses(query: Node) -> list[Any]:

@@ -9,7 +9,7 @@ from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.sql import syntax
 from dagster_lakechecks.sql.forms import constant
 from dagster_lakechecks.sql.syntax import Node
-from dagster_lakechecks.sql.trees import table_of
+from dagster_lakechecks.sql.trees import alias_of, table_of
 
 
 class Origin(NamedTuple):
@@ -101,7 +101,7 @@ class _Tracer:
             table = table_of(node)
             names = self._columns_of(table)
             columns = [_Visible("", fold(n), Origin(table, n), self._tables) for n in names]
-        alias = fold(node["alias"] or node.get("table_name", ""))
+        alias = fold(alias_of(node))
         names = [*map(fold, node.get("column_name_alias", ()))]
         names += [column.name for column in columns[len(names) :]]
         pairs = zip(names, columns, strict=False)

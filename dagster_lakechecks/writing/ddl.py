@@ -116,7 +116,7 @@ def _set_not_null(load: Intake, plan: SchemaPlan, column: Column) -> bool:
             return True
     log.warning(
         "DuckLake can't mark column %r of %s NOT NULL, because it is new or has a new type. "
-        "This load is held to it all the same.",
+        "This load is still checked for NULLs in it.",
         column.name,
         load.table,
     )
@@ -152,8 +152,8 @@ def _to_rebuild(load: Intake, plan: SchemaPlan) -> list[tuple[Column, Column]]:
         if not old.nullable and fold(old.name) not in map(fold, load.options.not_null):
             raise InvalidData(
                 f"Column {old.name!r} of {load.table} can't go from {old.type} to {new.type}: "
-                "DuckLake would lose its NOT NULL. Name it in not_null, so that loads are held to "
-                "it, or cast the batch."
+                "DuckLake would lose its NOT NULL. Name it in not_null, so that loads are checked "
+                "for NULLs, or cast the batch."
             )
     if not needed:
         return []

@@ -9,11 +9,12 @@ from dagster_lakechecks.catalog.float_files import past_statistics
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import ConfigError, InvalidData, InvalidRule, QueryFailed
 from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.result import counted
 from dagster_lakechecks.sql import side_effects, syntax, trees
 from dagster_lakechecks.sql.namespace import Namespace
 from dagster_lakechecks.sql.quoting import identifier, identifiers
 from dagster_lakechecks.writing import merging
-from dagster_lakechecks.writing.messages import count_of, example, names
+from dagster_lakechecks.writing.messages import example, names
 from dagster_lakechecks.writing.schema import Intake, SchemaPlan
 from dagster_lakechecks.writing.sqltypes import FLOATS
 
@@ -99,7 +100,7 @@ def _marked(load: Intake, plan: SchemaPlan) -> str:
         for name, quoted in ((column.name, identifier(column.name)) for column in batch.columns)
     )
     if any(fold(column.name) == _IS_DELETE for column in batch.columns):
-        raise InvalidData(f"A change feed keeps the name {_IS_DELETE!r}. Rename that column.")
+        raise InvalidData(f"A change feed reserves the name {_IS_DELETE!r}. Rename that column.")
     rows = f"(SELECT {values} FROM {batch.relation})"
     if delete_when is None:
         return f"(SELECT *, false AS {_IS_DELETE} FROM {rows})"
@@ -118,8 +119,8 @@ def _marked(load: Intake, plan: SchemaPlan) -> str:
             return session.keep(select, "feed")[0]
     except (duckdb.BinderException, duckdb.CatalogException) as error:
         raise ConfigError(
-            f"{subject} is no condition on a row of the batch ({str(error).splitlines()[0]}). The "
-            f"batch has the columns {names(column.name for column in batch.columns)}."
+            f"{subject} is not a condition on a row of the batch ({str(error).splitlines()[0]}). "
+            f"The batch has the columns {names(column.name for column in batch.columns)}."
         ) from None
     except (duckdb.DataError, duckdb.InvalidInputException) as error:
         raise QueryFailed(
@@ -140,7 +141,7 @@ def _require_an_order(
     )
     if n := session.value(f"SELECT count(*) FROM {rows} WHERE {missing}"):
         raise InvalidData(
-            f"{subject}: the sequence is NULL or NaN in {count_of(n, 'row')}"
+            f"{subject}: the sequence is NULL or NaN in {counted(n, 'row')}"
             f"{example(session, rows, missing, *quoted)}. Fill or drop them."
         )
     if not session.execute(f"FROM {merging.repeated(listed, rows)} LIMIT 1"):

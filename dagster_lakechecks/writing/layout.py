@@ -74,8 +74,6 @@ def wanted_layout(
             # Documentation that has gone stale is no reason to turn rows away.
             log.warning("%s has no column %r, so its description is left out.", table, name)
             continue
-        if not isinstance(text, str | None):
-            raise ConfigError(f"The description of column {name!r} of {table} must be text.")
         require_storable(text, f"The description of column {name!r} of {table}")
         comments[fold(name)] = text or None
     wanted = replace(current, column_comments=comments)
@@ -110,11 +108,11 @@ def layout_changes(name: str, current: Layout, wanted: Layout) -> Iterator[str]:
 
 def find_column(table: TableName, columns: Sequence[Column], name: str, option: str) -> Column:
     for column in columns:
-        if fold(column.name) == fold(str(name)):
+        if fold(column.name) == fold(name):
             return column
     known = [column.name for column in columns]
-    hint = did_you_mean(str(name), known) or f" The columns are {names(known)}."
-    raise ConfigError(f"{option} names {name!r}, which is no column of {table}.{hint}")
+    hint = did_you_mean(name, known) or f" The columns are {names(known)}."
+    raise ConfigError(f"{option} names {name!r}, which is not a column of {table}.{hint}")
 
 
 def _partition_key(table: TableName, columns: Sequence[Column], text: str) -> PartitionKey:

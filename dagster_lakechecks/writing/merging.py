@@ -9,10 +9,11 @@ from dagster_lakechecks.catalog.key_index import KeyIndex, Sought
 from dagster_lakechecks.catalog.tables import PENDING, Column
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import fold
+from dagster_lakechecks.model.result import counted
 from dagster_lakechecks.sql.quoting import identifier, identifiers
 from dagster_lakechecks.writing.conversion import unsigned_zeros
 from dagster_lakechecks.writing.layout import find_column
-from dagster_lakechecks.writing.messages import count_of, example, names
+from dagster_lakechecks.writing.messages import example, names
 from dagster_lakechecks.writing.schema import Intake, SchemaPlan
 from dagster_lakechecks.writing.sqltypes import FLOATS, Type
 
@@ -41,14 +42,14 @@ def require_sound_keys(load: Intake, key: Sequence[Column], rows: str) -> None:
     if n := batch.count(session, rows, [missing])[0]:
         shown = example(session, rows, missing, *quoted) if len(key) > 1 else ""
         raise InvalidData(
-            f"{subject}: the key is NULL in {count_of(n, 'row')}{shown}. Fill or drop them."
+            f"{subject}: the key is NULL in {counted(n, 'row')}{shown}. Fill or drop them."
         )
     if load.options.sequence_by:
         return
     repeats = repeated(listed, rows)
     if n := batch.ask(session, f"SELECT count(*) FROM {repeats}")[0][0]:
         raise InvalidData(
-            f"{subject}: it repeats {count_of(n, 'key')}"
+            f"{subject}: it repeats {counted(n, 'key')}"
             f"{example(session, repeats, 'true', *quoted)}. Keep one row for each key, or give "
             "sequence_by."
         )
@@ -62,7 +63,7 @@ def key_predicate(session: Session, key: Sequence[Column], rows: str) -> str:
 def located(
     load: Intake, key: Sequence[Column], rows: str, index: KeyIndex
 ) -> tuple[str, str | None]:
-    """The same for the batch. For keys in no order, also a condition for the files to read."""
+    """`key_predicate` for the batch and, if the index can narrow them, a condition on files."""
     session, n_keys = load.session, load.batch.n_rows
     if not n_keys:
         return "false", None

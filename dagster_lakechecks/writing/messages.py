@@ -19,10 +19,6 @@ def names(columns: Iterable[str]) -> str:
     return ", ".join(map(repr, columns))
 
 
-def count_of(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'' if n == 1 else 's'}"
-
-
 def such_as(value: object) -> str:
     text = str(value)
     cut = "…" if len(text) > MAX_SAMPLE_CELL_CHARACTERS else ""

@@ -9,11 +9,12 @@ from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
+from dagster_lakechecks.model.result import counted
 from dagster_lakechecks.sql.quoting import identifier, identifiers
 from dagster_lakechecks.writing import alterations, ddl, feed, merging, pending
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import unsigned_zeros
-from dagster_lakechecks.writing.messages import count_of, example, log, names, progress
+from dagster_lakechecks.writing.messages import example, log, names, progress
 from dagster_lakechecks.writing.schema import Intake, SchemaPlan, plan_schema
 from dagster_lakechecks.writing.slices import partition_keys, partition_predicate, subject_sql
 from dagster_lakechecks.writing.values import require_faithful
@@ -44,7 +45,7 @@ class Prepared:
     deletes: str | None = None
     """For a FROM clause: the rows of a change feed that remove their keys."""
     outdated: str | None = None
-    """Likewise, those that have given way to newer ones. They have only the batch's columns."""
+    """Likewise, those that newer rows supersede. They have only the batch's columns."""
 
     def merged_keys(self) -> str:
         """For a FROM clause: the key and the sequence of each row that is written or deleted."""
@@ -76,7 +77,7 @@ def precheck(
 
 
 def require_as_declared(session: Session, table: TableName, options: WriteOptions) -> None:
-    """Hold the rows that SQL has written to a contract, to `not_null` and to their partition."""
+    """Check the rows that SQL has written against the contract, `not_null` and the partition."""
     if options.contract is None and options.partition is None and not options.not_null:
         return
     columns, rows = describe(session, session.table(table)), pending.new_rows(session, table)
@@ -86,7 +87,7 @@ def require_as_declared(session: Session, table: TableName, options: WriteOption
     load = Intake(session, table, columns, Batch(rows, columns, 0), options)
     required = tuple(ddl.required_columns(load, plan_schema(load)))
     _refuse_nulls(session, Prepared(table, columns, rows, 0, None, False, (), (), required), rows)
-    if pending.are_told(columns):
+    if pending.are_identifiable(columns):
         _slice(load, columns, rows)
 
 
@@ -142,7 +143,7 @@ def prepare(
 
 
 def with_replaced_rows(session: Session, prepared: Prepared) -> Prepared:
-    """Copy them in the one reading of the keys. `apply` then deletes them by their row ids."""
+    """Copy the rows that a merge replaces, so that `apply` can delete them by row id."""
     if prepared.files is None or any(fold(column.name) == "rowid" for column in prepared.columns):
         return prepared
     select = f"SELECT rowid, * FROM {session.table(prepared.table)} WHERE {prepared.replaces}"
@@ -167,7 +168,7 @@ def apply(session: Session, prepared: Prepared) -> int:
     name, rows, replaces = session.table(prepared.table), prepared.rows, prepared.replaces
     _refuse_nulls(session, prepared, rows)
     removed = 0
-    with progress(lambda: f"Writing {count_of(prepared.n_rows, 'row')} to {prepared.table}"):
+    with progress(lambda: f"Writing {counted(prepared.n_rows, 'row')} to {prepared.table}"):
         if replaces is not None and not prepared.created:
             removed = int(session.value(f"DELETE FROM {name} WHERE {replaces}"))
         if prepared.replaced and removed != prepared.replaced[1]:
@@ -180,7 +181,7 @@ def apply(session: Session, prepared: Prepared) -> int:
         log.warning(
             "The batch for %s has no rows, so it clears the %s that %s held.",
             prepared.table,
-            count_of(removed, "row"),
+            counted(removed, "row"),
             "the table" if replaces == "true" else "its partition",
         )
     return removed
@@ -245,7 +246,7 @@ def _slice(load: Intake, columns: Sequence[Column], rows: str) -> str:
         values = [subject_sql(session, table, columns, key) for key in keys]
         shown = example(session, rows, f"NOT {predicate}", *values) if keys else ""
         raise InvalidData(
-            f"The batch for {table} has {count_of(n, 'row')} outside its partition"
+            f"The batch for {table} has {counted(n, 'row')} outside its partition"
             f"{f' by {names(keys)}' if keys else ', which is empty'}{shown}. A later run would "
             "not replace them. Filter the batch to its partition."
         )
@@ -261,5 +262,5 @@ def _refuse_nulls(session: Session, prepared: Prepared, rows: str) -> None:
         if n:
             raise InvalidData(
                 f"Column {name!r} of {prepared.table} is NOT NULL, and the batch has no value for "
-                f"it in {count_of(n, 'row')}. Fill them, or leave those rows out."
+                f"it in {counted(n, 'row')}. Fill them, or leave those rows out."
             )

@@ -24,7 +24,7 @@ Single = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class PartitionList:
-    """One for each choice of a value for each key."""
+    """The partitions of some slices: one for each combination of the values of their keys."""
 
     table: TableName
     slices: Sequence[Partition]
@@ -51,7 +51,7 @@ class PartitionList:
         ]
 
     def numbering(self, session: Session, columns: Sequence[Column]) -> tuple[str, str]:
-        """SQL that takes the rows of all of them, and SQL for the index of such a row's one."""
+        """SQL that is true for a row in any of the partitions, and SQL for that one's index."""
         singles, predicate = self._singles, predicates(session, self.table, columns, self._parts)
 
         def halved(start: int, end: int) -> str:
@@ -68,7 +68,7 @@ class PartitionList:
     def sizes(
         self, session: Session, columns: Sequence[Column], rows: str, n_rows: int
     ) -> tuple[PartitionSize, ...]:
-        """How the `n_rows` of a batch fall. Nothing where the partitions can't be told apart."""
+        """The rows of a batch in each partition. Empty if we can't tell the partitions apart."""
         with suppress(ConfigError):
             counts = {0: n_rows}
             if len(self._singles) > 1:

@@ -1,4 +1,4 @@
-"""The rows that a user's SQL has written, which no staged copy has been through."""
+"""The uncommitted rows that a user's SQL has written. They never went through staging."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,10 +7,11 @@ from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import PENDING, Column, describe
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.result import counted
 from dagster_lakechecks.sql.quoting import identifier
 from dagster_lakechecks.writing import alterations
 from dagster_lakechecks.writing.conversion import unsigned_zeros
-from dagster_lakechecks.writing.messages import count_of, example
+from dagster_lakechecks.writing.messages import example
 from dagster_lakechecks.writing.sqltypes import FLOATS, Type, any_leaf, any_of
 from dagster_lakechecks.writing.values import PLACEHOLDERS
 
@@ -20,8 +21,8 @@ MAY_SHARE_ITS_ID = f"rowid >= {_FIRST_PENDING_ROW_ID}"
 NEGATIVE_ZEROS = dict.fromkeys(FLOATS, lambda value: f"{value} + 0 = 0 AND signbit({value})")
 
 
-def are_told(columns: Iterable[Column]) -> bool:
-    """Whether `PENDING` holds in such a table. A column of that name hides DuckLake's own."""
+def are_identifiable(columns: Iterable[Column]) -> bool:
+    """Whether `PENDING` finds them in such a table. A `snapshot_id` column hides DuckLake's own."""
     return all(fold(column.name) != "snapshot_id" for column in columns)
 
 
@@ -30,7 +31,7 @@ def settle_pending_rows(session: Session, table: TableName) -> None:
     name = session.table(table)
     columns = describe(session, name)
     types = {column.name: Type.parse(session, column.type) for column in columns}
-    pending = PENDING if are_told(columns) else "true"
+    pending = PENDING if are_identifiable(columns) else "true"
     spoiling, signed = (
         {
             column: condition
@@ -48,7 +49,7 @@ def settle_pending_rows(session: Session, table: TableName) -> None:
         if n:
             shown = example(session, name, f"{pending} AND ({condition})", identifier(column))
             raise InvalidData(
-                f"Column {column!r} of {table} would get {count_of(n, 'value')} "
+                f"Column {column!r} of {table} would get {counted(n, 'value')} "
                 f"{PLACEHOLDERS.problem}{shown}. {PLACEHOLDERS.advice}"
             )
     if n_signed:
@@ -61,12 +62,12 @@ def settle_pending_rows(session: Session, table: TableName) -> None:
 
 
 def inserted(columns: Sequence[Column]) -> str | None:
-    """True for the pending rows that are no new version of an older one, where that can be told."""
-    is_told = are_told(columns) and all(fold(column.name) != "rowid" for column in columns)
-    return f"{PENDING} AND rowid >= {_FIRST_PENDING_ROW_ID}" if is_told else None
+    """True for the pending rows that were inserted, not updated. None if we can't tell."""
+    is_known = are_identifiable(columns) and all(fold(column.name) != "rowid" for column in columns)
+    return f"{PENDING} AND rowid >= {_FIRST_PENDING_ROW_ID}" if is_known else None
 
 
-def not_an_older_rows(session: Session, table: TableName, then: TableName, base: int) -> str:
+def is_not_an_update(session: Session, table: TableName, then: TableName, base: int) -> str:
     """True for a pending row whose id no committed row has lost."""
     ids = f"SELECT rowid FROM %s WHERE {MAY_SHARE_ITS_ID}"
     with session.database.session() as aside:  # this transaction no longer sees what it updated
@@ -77,6 +78,6 @@ def not_an_older_rows(session: Session, table: TableName, then: TableName, base:
 
 
 def new_rows(session: Session, table: TableName) -> str:
-    """For a FROM clause: the pending rows, or all where those can't be told."""
+    """For a FROM clause: the pending rows, or all rows if we can't tell which they are."""
     name = session.table(table)
-    return f"(FROM {name} WHERE {PENDING})" if are_told(describe(session, name)) else name
+    return f"(FROM {name} WHERE {PENDING})" if are_identifiable(describe(session, name)) else name

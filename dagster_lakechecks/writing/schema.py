@@ -139,7 +139,7 @@ def _type_for_rules(load: Intake, given: Column) -> str | None:
 
 
 def _offered(load: Intake) -> dict[str, Column]:
-    """The batch's columns by folded name, but for those that only `delete_when` has a use for."""
+    """The batch's columns by folded name, without those that only `delete_when` needs."""
     options, given = load.options, {fold(column.name): column for column in load.batch.columns}
     is_closed = options.on_schema_change == "refuse" and load.existing is not None
     if options.delete_when is None or not (is_closed or options.contract):
@@ -158,7 +158,7 @@ def _contract(load: Intake, given: Mapping[str, Column]) -> dict[str, Column]:
     for name, sql in load.options.contract.items():
         try:
             type_ = Type.parse(load.session, sql)
-        except (duckdb.Error, TypeError):
+        except duckdb.Error:
             raise ConfigError(
                 f"The contract of {load.table} gives {name!r} the type {sql!r}, which DuckDB does "
                 "not know. Give a SQL type, such as 'BIGINT' or 'DECIMAL(10,2)'."
@@ -263,7 +263,7 @@ def _stays_a_number(load: Intake, old: Column, given: Column) -> bool:
 
 
 def _awaits_type(load: Intake, column: Column) -> bool:
-    """Whether a column has its type only for want of a value, and still has none."""
+    """Whether a column's type was a guess because it had no values, and it still has none."""
     is_usual = "VARCHAR" in column.type or column.type in _STAND_INS
     may_be_a_guess = is_usual or column.type.startswith(("BIGINT", "TIMESTAMP"))
     if load.options.on_schema_change == "refuse" or not may_be_a_guess:

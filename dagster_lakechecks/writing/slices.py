@@ -86,8 +86,8 @@ def _parts(table: TableName, partition: Partition) -> Sequence[Mapping[str, Any]
         for part in parts
     ):
         raise ConfigError(
-            f"partition={partition!r} is no slice of {table}. Give a mapping from a column to its "
-            "value, such as {'region': 'eu'}, or a list of such mappings."
+            f"partition={partition!r} is not valid for {table}. Give a mapping from a column to "
+            "its value, such as {'region': 'eu'}, or a list of such mappings."
         )
     return parts
 
@@ -138,8 +138,8 @@ def _literal(subject: _Subject, value: object) -> str:
         return f"CAST('{value}' AS DOUBLE)" if isinstance(value, float) else literal(value)
     except TypeError:
         raise ConfigError(
-            f"{value!r} is no partition value for {subject.description}. Give text, a number, a "
-            "date, a time, None, a Window, or a list of those."
+            f"{value!r} is not a partition value for {subject.description}. Give text, a number, "
+            "a date, a time, None, a Window, or a list of those."
         ) from None
 
 

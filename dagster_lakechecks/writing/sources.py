@@ -61,7 +61,7 @@ def require_names(columns: Sequence[str], table: TableName) -> None:
             raise InvalidData(f"The batch for {table} has a column with no name. Name it.")
         require_storable(name, f"The column name {name!r} in the batch for {table}")
         if fold(name).startswith("_ducklake_internal_"):
-            raise InvalidData(f"DuckLake keeps the name {name!r} for itself. Rename it in {table}.")
+            raise InvalidData(f"DuckLake reserves the name {name!r}. Rename it in {table}.")
         if fold(name) in seen:
             raise InvalidData(
                 f"The batch for {table} has both {seen[fold(name)]!r} and {name!r}, which are one "

@@ -16,6 +16,7 @@ from dagster_lakechecks.catalog.database import (
 from dagster_lakechecks.catalog.tables import Column, describe
 from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
+from dagster_lakechecks.model.result import counted
 from dagster_lakechecks.model.source import Query
 from dagster_lakechecks.sql.commands import Command
 from dagster_lakechecks.sql.quoting import identifier
@@ -27,7 +28,7 @@ from dagster_lakechecks.writing.conversion import (
     unsigned_zeros,
     without_collations,
 )
-from dagster_lakechecks.writing.messages import Unfit, count_of, names, progress
+from dagster_lakechecks.writing.messages import Unfit, names, progress
 from dagster_lakechecks.writing.schema import guess_holds
 from dagster_lakechecks.writing.sources import Stream, open_stream, require_names
 from dagster_lakechecks.writing.sqltypes import Type
@@ -51,7 +52,8 @@ def stage(
 ) -> Batch:
     """Copy a source into a database of its own, which outlives rollbacks and spills to disk.
 
-    `is_still`: its owner waits until the batch is closed, so a large frame needs no copy.
+    With `is_still`, the caller won't change the source while the batch is open, so a large frame
+    needs no copy.
     """
     scratch = ExitStack()
     relation = scratch.enter_context(scratch_database(database, "batch"))
@@ -65,7 +67,7 @@ def stage(
             else:
                 stream = open_stream(database, source, table)
                 if is_still and not guard and frames.n_rows(source) >= LARGE_FRAME:
-                    _show(session, next(stream.chunks), batch, table)
+                    _view_in_place(session, next(stream.chunks), batch, table)
                 else:
                     _copy(session, stream, batch, table, guard)
     except BaseException as error:
@@ -76,13 +78,11 @@ def stage(
     return batch
 
 
-def stage_query(
-    session: Session, query: Query, table: TableName, *, guard: Guard | None = None
-) -> Batch:
+def stage_query(session: Session, query: Query, table: TableName) -> Batch:
     """Copy a query's rows within the open transaction, whose pending writes it sees."""
     batch = Batch(f"temp.main.{unique_name('batch')}", (), 0)
     with session.users_names(), progress(lambda: _reading(batch, table)):
-        _run(session, query, batch, table, guard)
+        _run(session, query, batch, table, None)
     return batch
 
 
@@ -108,7 +108,7 @@ def _keep_to_memory_limit(session: Session) -> None:
 
 
 def _reading(batch: Batch, table: TableName) -> str:
-    so_far = f": {count_of(batch.n_rows, 'row')} so far" if batch.n_rows else ""
+    so_far = f": {counted(batch.n_rows, 'row')} so far" if batch.n_rows else ""
     return f"Reading the batch for {table}{so_far}"
 
 
@@ -152,7 +152,7 @@ def _copy(
         )
 
 
-def _show(session: Session, rows: pa.Table, batch: Batch, table: TableName) -> None:
+def _view_in_place(session: Session, rows: pa.Table, batch: Batch, table: TableName) -> None:
     """Make the batch a view of the rows."""
     require_names(rows.column_names, table)
     connection, (place, _, view) = session.connection, batch.relation.rpartition(".")

@@ -9,10 +9,11 @@ from dagster_lakechecks.catalog.paths import local
 from dagster_lakechecks.model.errors import InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.options import WriteOptions
+from dagster_lakechecks.model.result import counted
 from dagster_lakechecks.sql.quoting import PLACEHOLDER_PATTERN, identifier, literal
 from dagster_lakechecks.writing.batch import Batch
 from dagster_lakechecks.writing.conversion import changed, convert
-from dagster_lakechecks.writing.messages import count_of, example
+from dagster_lakechecks.writing.messages import example
 from dagster_lakechecks.writing.sqltypes import Type, any_leaf
 
 _CHARACTERS_IN_STATISTICS = 256
@@ -114,7 +115,7 @@ def require_faithful(
             shown = example(session, batch.relation, condition, identifier(transfer.name))
             raise InvalidData(
                 f"Column {transfer.name!r} of the batch for {table} has "
-                f"{count_of(n, 'value')} {problem}{shown}. {advice}"
+                f"{counted(n, 'value')} {problem}{shown}. {advice}"
             )
 
 

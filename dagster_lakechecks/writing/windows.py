@@ -34,7 +34,7 @@ def window_predicate(value: str, type_: Type, window: Window, subject: str) -> s
     if not _owns_its_wall_clock(start, end):
         raise ConfigError(
             f"The clocks go back in the window from {start} to {end}, and {subject} has no time "
-            "zone, so its rows can't be told from those of the next window. Make it a "
+            "zone, so we can't tell its rows from those of the next window. Make it a "
             "TIMESTAMPTZ, or partition in UTC."
         )
     start, end = _wall(start), _wall(end)

@@ -34,7 +34,7 @@ values: ["01234", "NO"]
         ("# nothing", "holds no rule"),
         ("- {rule: unique, columns: a}\n- {rule: uniq}", "line 2.*Did you mean 'unique'"),
         ("- rule: unique\n\tcolumns: a", "line 2"),
-        ("- rule: unique\n  columns: a\n  rule: not_null", "'rule' stands twice"),
+        ("- rule: unique\n  columns: a\n  rule: not_null", "'rule' appears twice"),
         ("{rule: accepted_values, column: zip, values: [01234]}", "read 01234 as 668"),
         ("{rule: accepted_values, column: ok, values: [yes, no]}", "read yes as True"),
         ("{rule: accepted_range, column: at, max: 18:30}", "read 18:30 as 1110"),

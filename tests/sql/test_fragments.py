@@ -28,5 +28,5 @@ def test_what_a_condition_is_about():
 def test_the_target_of_a_foreign_key():
     assert fragments.key_target('s."T" (a, "B")') == (("s", "T"), ["a", "B"])
     assert fragments.key_target("t") == (("t",), [])
-    with pytest.raises(InvalidRule, match="is no table with its columns"):
+    with pytest.raises(InvalidRule, match="is not a table with its columns"):
         fragments.key_target("t (a) ON DELETE CASCADE")

@@ -57,8 +57,8 @@ def test_rows_outside_the_slice_and_mistyped_slices_leave_the_table_alone(lake):
         ({"day": "2024-1-1"}, "Did you mean '2024-01-01'"),
         ({"v": day(1)["day"]}, "which is BIGINT"),
         ({"day": Window(date(2024, 1, 2), date(2024, 1, 1))}, "must end after"),
-        ({"v": object()}, "no partition value"),
-        ({}, "no slice"),
+        ({"v": object()}, "not a partition value"),
+        ({}, "is not valid for"),
         ("day", "Give a mapping"),
     ]:
         with pytest.raises(ConfigError, match=message):

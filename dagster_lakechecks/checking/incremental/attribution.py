@@ -1,4 +1,4 @@
-"""Which failing groups of a rule about a metric are a load's own: those whose rows it changed."""
+"""Which failing groups of a metric rule are a load's own: those whose rows it changed."""
 
 from collections.abc import Mapping
 
@@ -21,7 +21,7 @@ def touched_groups(
     changes: Mapping[TableName, TableChange],
     failing: str,
 ) -> str | None:
-    """Those of the SELECT `failing`, or None if they can't be told."""
+    """The groups in the SELECT `failing` that the load changed, or None if we can't tell."""
     _, reading = read_own(kind.metric(), kind.table, namespace)
     if not _groups_rows_as_they_are(reading) or not all(
         change.is_known for change in changes.values()

@@ -11,7 +11,7 @@ from dagster_lakechecks.checking.incremental.attribution import touched_groups
 from dagster_lakechecks.checking.incremental.gaps import Series
 from dagster_lakechecks.checking.incremental.planning import NOT_RECOGNISED, CountPlan
 from dagster_lakechecks.checking.incremental.totals import Answer, Totals
-from dagster_lakechecks.checking.scans import NOT_CARRIED_OVER, Scans
+from dagster_lakechecks.checking.scans import REWRITE_ERRORS, Scans
 from dagster_lakechecks.checking.stamps import Chain
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.result import Method
@@ -56,7 +56,7 @@ class Counter:
         self._pass_all = cache(self._try_all_filters)
 
     def expect(self, entries: Iterable[Entry]) -> None:
-        """Those that are about to be counted, so that some can share a query."""
+        """Note the checks that are about to be counted, so that some can share a query."""
         for entry in entries:
             reading = entry.reading
             is_plain = not (reading.irregular or reading.volatile or reading.special_columns)
@@ -81,7 +81,8 @@ class Counter:
 
     def count(self, entry: Entry, why_full: str | None) -> Count:
         reading = entry.reading
-        virtual = self._scans.no_column(reading.special_columns & purity.VIRTUAL_COLUMNS, entry)
+        named = reading.special_columns & purity.VIRTUAL_COLUMNS
+        virtual = self._scans.why_not_columns(named, entry)
         redefined = "SQL changed what it reads" if entry.name in self._load.redefined else None
         if why := reading.irregular or virtual or redefined:
             return self.plainly(entry, why)
@@ -91,7 +92,7 @@ class Counter:
             if isinstance(kind := entry.kind, MetricKind) and kind.groups_by and count.n_fail:
                 return self._with_own_groups(count, kind, plan)
             return count
-        except NOT_CARRIED_OVER:
+        except REWRITE_ERRORS:
             return self.plainly(entry, NOT_RECOGNISED)
 
     def _cheapest(self, entry: Entry, plan: CountPlan, why_full: str | None) -> Count:
@@ -112,7 +113,7 @@ class Counter:
     def over_totals(self, reading: Reading, entry: Entry) -> Answer | str | None:
         """None for a query that is not one of totals."""
         view, kind = reading.totalled, entry.kind
-        if view is None or self._scans.no_column(reading.special_columns, entry):
+        if view is None or self._scans.why_not_columns(reading.special_columns, entry):
             return None
         is_metric = isinstance(kind, MetricKind)
         # Other views mostly group by a table's key, and finding that out would cost a scan.

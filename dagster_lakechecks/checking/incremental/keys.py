@@ -30,7 +30,7 @@ class KeySet:
 
     @classmethod
     def of(cls, scans: Scans, select: str | None, side: Side) -> KeySet | None:
-        """None if there are no keys. They are as many as the side's."""
+        """`select` has a column for each of the side's keys. None if it has no rows."""
         if select is None:
             return None
         facts = ", ".join(
@@ -62,7 +62,7 @@ class KeySet:
         return [column.type for column in keys]
 
     def narrowing(self, side: Side, in_range: str, *, are_expected: bool = False) -> str:
-        """The same, on the rows of the side's table, by the files that the index rules out."""
+        """A condition on the side's table that skips the files which the index rules out."""
         if (columns := side.key_columns) is None or (are_expected and self._lie_close()):
             return ANY_ROW
         left = side.rows(self.scans.rows(side.table, f"NOT {PENDING}"), in_range)
@@ -79,7 +79,7 @@ class KeySet:
     def rows(
         self, side: Side, kept: Callable[[str], str | None], nulls: bool = False, few: bool = True
     ) -> str | None:
-        """A SELECT of exactly those rows, or None where it is known that there are none.
+        """A SELECT of the side's rows with these keys, or None if it is known to have none.
 
         With `nulls`, NULL matches NULL, as in GROUP BY. Rows that should be `few` are copied.
         """
@@ -96,12 +96,9 @@ class KeySet:
         matching = side.rows(state, in_range, f"SEMI JOIN {keys} ON {equal}")
         if not few:
             return matching
-        if not self._has_rows(matching):  # this reads the keys alone, and a copy every column
-            return None
+        if not self.scans.session.execute(f"SELECT 1 FROM ({matching}) LIMIT 1"):
+            return None  # asking reads only the keys, and a copy reads every column
         return f"FROM {self.scans.session.keep(matching, 'neighbours')[0]}"
-
-    def _has_rows(self, select: str) -> bool:
-        return bool(self.scans.session.execute(f"SELECT 1 FROM ({select}) LIMIT 1"))
 
 
 def _ordered_alike(first: str, second: str) -> bool:

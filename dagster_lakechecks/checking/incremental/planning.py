@@ -69,7 +69,7 @@ class CountPlan:
         return None
 
     def _region_without_pending_rows(self, shape: Lookup) -> Region | None:
-        """Old child rows can't be told from new ones, so no old one may be affected."""
+        """We can't tell old child rows from new ones, so no old one may be affected."""
         parent = self.changes[shape.parent.table]
         if not shape.anti or parent.removed is None or parent.removed.count:
             return None

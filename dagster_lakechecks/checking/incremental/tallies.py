@@ -92,7 +92,7 @@ class Tallier:
         return Tally(type_, key_types, self._groups(self._values(rows), key_types))
 
     def after(self, tally: Tally, change: TableChange) -> tuple[Tally, str | None]:
-        """Also why some groups had to be read from the table."""
+        """The tally after a change, and why any of its groups had to be read from the table."""
         came, gone = (
             self._groups(self._values(f"FROM {rows.relation}"), tally.key_types)
             if rows and rows.count
@@ -133,14 +133,14 @@ class Tallier:
         return self._values(self._scans.rows(self._side.table), " AND ".join(conditions) or "true")
 
     def _groups(self, values: str, key_types: Sequence[str]) -> Groups:
-        metrics = ["count(*)", "count(k0)"]
+        aggregates = ["count(*)", "count(k0)"]
         if self._is_extreme:
-            metrics.append(f"{self._function}(k0)::VARCHAR")
+            aggregates.append(f"{self._function}(k0)::VARCHAR")
         elif self._function != "count":
             term = "k0::INTEGER" if self._function.startswith("bool") else "k0"
             size = f"if(typeof(k0) IN ('FLOAT', 'DOUBLE'), abs({term}::DOUBLE), 0)"
-            metrics += [f"sum({term})::VARCHAR", "count(k0)", f"coalesce(sum({size}), 0)"]
-        n, items = len(self._keys), [*(f"{key}::VARCHAR" for key in self._keys), *metrics]
+            aggregates += [f"sum({term})::VARCHAR", "count(k0)", f"coalesce(sum({size}), 0)"]
+        n, items = len(self._keys), [*(f"{key}::VARCHAR" for key in self._keys), *aggregates]
         rows = self._session.execute(
             f"SELECT {', '.join(items)} FROM {values} "
             f"GROUP BY {', '.join(self._keys) or '()'} LIMIT {MOST_GROUPS + 1}"

@@ -37,7 +37,7 @@ class Answer:
 
 
 class Totals:
-    """Those of one transaction. A tally of None has too many groups, and is not tried again."""
+    """One transaction's totals. A tally of None has too many groups, and is not tried again."""
 
     def __init__(self, scans: Scans, load: Load, chain: Chain) -> None:
         self._scans, self._session, self._load = scans, scans.session, load
@@ -46,7 +46,7 @@ class Totals:
         self._earlier = cache(self._read)
 
     def answer(self, view: Totalled, bounds: Sequence[float] | None) -> Answer | str:
-        """Or why only the view itself can be exact.
+        """The view's rows from the totals, or else why only the view itself can be exact.
 
         `bounds` are all that its metric is compared with, if they are known. A metric that is
         rounded can then serve, unless it is near one.
@@ -84,7 +84,7 @@ class Totals:
     def _read(self, table: TableName) -> dict[str, Tally | None]:
         if table not in self._table_ids:
             return {}
-        kept = that_hold(self._session.database, self._chain, table, self._table_ids[table])
+        kept = still_valid(self._session.database, self._chain, table, self._table_ids[table])
         return {
             name: t and Tally(t[0], t[1], {tuple(key): GroupState(*state) for key, state in t[2]})
             for name, t in kept.items()
@@ -135,8 +135,10 @@ def file_of(table_id: int) -> str:
     return f"{table_id:d}/totals"
 
 
-def that_hold(database: Database, chain: Chain, table: TableName, table_id: int) -> dict[str, Any]:
-    """The saved ones, if they are of the last commit that changed the table."""
+def still_valid(
+    database: Database, chain: Chain, table: TableName, table_id: int
+) -> dict[str, Any]:
+    """The saved totals, if they are of the last commit that changed the table."""
     if (content := side_files.read(database, file_of(table_id))) is None:
         return {}
     as_of, engine, kept = json.loads(bytes(content))

@@ -75,7 +75,7 @@ def _removed(session: Session, so_far: Summary, table: TableName) -> str:
     if removed := so_far.changes[table].removed:
         return removed.relation
     name = session.table(table)
-    is_told = pending.are_told(describe(session, name))
+    is_told = pending.are_identifiable(describe(session, name))
     return f"(SELECT rowid FROM {name} WHERE {f'NOT {PENDING}' if is_told else 'false'})"
 
 
@@ -171,7 +171,7 @@ def _inserted(
     """True for the rows that are no new version of an older one. None where that can't be told."""
     inserted = pending.inserted(columns)
     if inserted and has_updates and (table_then := _as_committed(so_far, table)):
-        inserted += f" AND {pending.not_an_older_rows(session, table, table_then, so_far.base)}"
+        inserted += f" AND {pending.is_not_an_update(session, table, table_then, so_far.base)}"
     return inserted
 
 

@@ -30,7 +30,9 @@ def change_with(
         return TableChange(rows, removed, whole=True, why_full=why_full, n_rows=rows.count)
     n_rows = row_counts.committed(session, so_far.present_ids[table])
     n_rows += rows.count - (removed := _removed(session, prepared)).count
-    return TableChange(rows, removed, False, why_full, n_rows, pending.are_told(prepared.columns))
+    return TableChange(
+        rows, removed, False, why_full, n_rows, pending.are_identifiable(prepared.columns)
+    )
 
 
 def unseen(
@@ -62,7 +64,7 @@ def count_rows(session: Session, so_far: Summary, table: TableName) -> tuple[int
 
 def _found(session: Session, so_far: Summary, table: TableName) -> TableChange:
     scans, change = Scans(session), so_far.changes[table]
-    if not pending.are_told(scans.columns(table)):
+    if not pending.are_identifiable(scans.columns(table)):
         return TableChange(why_full="a column named snapshot_id hides which rows are new")
     name, removed, why_full = session.table(table), change.removed, change.why_full
     if table not in so_far.book.table_ids:

@@ -63,7 +63,7 @@ def load(path: Path, *, as_typed: bool) -> Any:
 
 def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     for key in (key for key, n in Counter(key for key, _ in pairs).items() if n > 1):
-        raise ValueError(f"The key {key!r} stands twice, and JSON would drop the first.")
+        raise ValueError(f"The key {key!r} appears twice, and JSON would drop the first.")
     return dict(pairs)
 
 

@@ -73,7 +73,7 @@ def misreadings(document: yaml.Node, of_values: bool = True) -> Iterator[Misread
             if isinstance(node, yaml.MappingNode) and takes_a_switch is None:
                 if step in seen:
                     problem = (
-                        f"The key {step!r} stands twice, and YAML would drop the first. Join "
+                        f"The key {step!r} appears twice, and YAML would drop the first. Join "
                         "them, or put a '-' before each rule."
                     )
                     yield Misreading((*path, step), child.start_mark.line + 1, problem)
@@ -107,7 +107,7 @@ def _why(node: yaml.ScalarNode, step: str | int, takes_a_switch: bool | None) ->
     kind, text = node.tag.rpartition(":")[2], node.value.lower()
     if kind == "str":
         if step in ("min", "max") and not node.style and _LOCAL_DATE.match(text):
-            return f"{node.value} is no date to YAML or DuckDB. Write it as YYYY-MM-DD."
+            return f"{node.value} is not a date to YAML or DuckDB. Write it as YYYY-MM-DD."
         return None
     try:
         value = yaml.SafeLoader("").construct_object(node)

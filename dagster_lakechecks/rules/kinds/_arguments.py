@@ -60,11 +60,11 @@ def bounds(low: Any, high: Any, inclusive: bool = True) -> dict[str, Any]:
     if low is None and high is None:
         raise InvalidRule("The rule has no bounds. Give min, max or both.")
     if isinstance(low, bool) or isinstance(high, bool):
-        raise InvalidRule("True and False are no bounds. Give a number, text, a date or a time.")
+        raise InvalidRule("True and False can't be bounds. Give a number, text, a date or a time.")
     switch("inclusive", inclusive)
     spec = {"min": constants.encode(low), "max": constants.encode(high), "inclusive": inclusive}
     if low != low or high != high:
-        raise InvalidRule("NaN is no bound. Give a number.")
+        raise InvalidRule("NaN can't be a bound. Give a number.")
     if isinstance(low, str) and isinstance(high, str):
         return spec  # they are read as the column's type, in which '2 hours' < '10 hours'
     try:
@@ -119,7 +119,7 @@ def interval(option: str, value: object) -> str:
         spelled, positive = "", False
     if not positive:
         raise InvalidRule(
-            f"{option}={value!r} is no positive length of time. Give a timedelta, or text such "
-            "as '2 hours'."
+            f"{option}={value!r} is not a positive length of time. Give a timedelta, or text "
+            "such as '2 hours'."
         )
     return str(spelled)

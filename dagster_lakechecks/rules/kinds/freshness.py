@@ -78,7 +78,7 @@ def deadline(
     try:
         clock = at if isinstance(at, time) else time.fromisoformat(at)
     except (ValueError, TypeError):
-        raise InvalidRule(f"at={at!r} is no time of day. Give text such as '06:00'.") from None
+        raise InvalidRule(f"at={at!r} is not a time of day. Give text like '06:00'.") from None
     if clock.tzinfo:
         raise InvalidRule(f"at={at!r} has an offset. Leave it out, and give `timezone`.")
     label = f"lands by {clock} {timezone} on day {days_after} after its business date"

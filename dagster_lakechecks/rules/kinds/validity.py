@@ -121,7 +121,7 @@ def matches(column: str, pattern: str, **options: Unpack[Options]) -> Rule:
     try:
         syntax.ask_duckdb("SELECT regexp_full_match('', ?)", given.text("pattern", pattern))
     except duckdb.Error as error:
-        raise InvalidRule(f"pattern={pattern!r} is no regular expression: {error}") from None
+        raise InvalidRule(f"pattern={pattern!r} is not a regular expression: {error}") from None
     spec = {"column": given.text("column", column), "pattern": pattern}
     return Matches.rule([column], f"{column} matches {pattern}", options, **spec)
 

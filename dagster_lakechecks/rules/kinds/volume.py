@@ -12,7 +12,7 @@ from itertools import islice, tee
 from typing import Any, Unpack
 
 from dagster_lakechecks.model.errors import InvalidRule
-from dagster_lakechecks.model.result import WHOLE, PartitionSize
+from dagster_lakechecks.model.result import WHOLE, PartitionSize, counted
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.model.validation import require_count
 from dagster_lakechecks.rules.kinds import _arguments as given
@@ -98,7 +98,7 @@ class BatchSize(LoadKind, made_by=batch_size, dimension="volume"):
     def of_batch(self, n_rows: int, evidence: Evidence) -> Measurement:
         low, high = self.spec["min"], self.spec["max"]
         broken = n_rows < (low or 0) or (high is not None and n_rows > high)
-        return Measurement(broken, f"The batch has {n_rows:,} rows.", n_rows)
+        return Measurement(broken, f"The batch has {counted(n_rows, 'row')}.", n_rows)
 
 
 def volume_change(
@@ -182,7 +182,7 @@ class VolumeChange(LoadKind, made_by=volume_change, dimension="volume"):
         if len(own) < least and not is_dated and series != WHOLE:
             known = last(lambda other: other != WHOLE)
         if len(known) < least:
-            return f"It needs {least} earlier loads, and has {len(known)}."
+            return f"It needs {counted(least, 'earlier load')}, and has {len(known)}."
         return own or known
 
     def _against(self, size: PartitionSize, sizes: list[int] | str) -> Measurement:
@@ -191,8 +191,8 @@ class VolumeChange(LoadKind, made_by=volume_change, dimension="volume"):
         usual, n_rows = statistics.median(map(Fraction, sizes)), size.rows
         moves = ((usual - n_rows, self.spec["max_drop"]), (n_rows - usual, self.spec["max_spike"]))
         broken = any(by > usual * Fraction(str(share)) for by, share in moves if share is not None)
-        note = f"The batch has {n_rows:,} rows, and the usual load {float(usual):,.15g}."
+        note = f"The batch has {counted(n_rows, 'row')}, and the usual load {float(usual):,.15g}."
         if size.series not in (None, WHOLE):
             which = f"The partition of {size.start[:10]}" if size.start else "A partition"
-            note = f"{which} has {n_rows:,} rows, and the usual one {float(usual):,.15g}."
+            note = f"{which} has {counted(n_rows, 'row')}, and the usual one {float(usual):,.15g}."
         return Measurement(broken, note, float(n_rows / usual - 1) if usual else None)

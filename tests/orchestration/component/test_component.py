@@ -286,7 +286,7 @@ NESTED = nested_aliases("[{}]", depth=5)  # Dagster walks them before the compon
         ("lake: {pth: lake}", 3, "Did you mean 'path'"),
         ("lake:\n  path: '{{ env.NOT_SET }}'", 4, "Set the environment variable"),
         (rules_of("t", UNIQUE, "    - {rule: uniq}"), 8, "Did you mean 'unique'"),
-        (rules_of("t", UNIQUE, "    rules: []"), 8, "stands twice"),
+        (rules_of("t", UNIQUE, "    rules: []"), 8, "appears twice"),
         (rules_of("t", "    - {rule: accepted_values, column: c, values: [010]}"), 7, "quotes"),
         (rules_of("t", "    - {rule: accepted_values, column: c, values: [NO]}"), 7, "quotes"),
         (rules_of("t", UNIQUE, "    - {rule: expression, name: e, sql: a >}"), 8, "syntax error"),

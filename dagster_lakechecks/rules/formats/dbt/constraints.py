@@ -107,7 +107,7 @@ def _arguments(
         return {"columns": keys}, []
     if type_ != "foreign_key" or not (constraint.get("to") or expression):
         given = f"the expression {expression!r}" if expression else "no expression"
-        raise InvalidRule(f"No rule stands for a {constraint.get('type')} constraint with {given}.")
+        raise InvalidRule(f"No rule matches a {constraint.get('type')} constraint with {given}.")
     target, fields = constraint.get("to") or expression, constraint.get("to_columns")
     if (parent := graph.meant_by(target)) is None:  # dbt writes a ref() out when it compiles
         require_plain(constraint, "to", "expression")
@@ -137,7 +137,7 @@ def _freshness(id_: str, source: DbtNode) -> Iterator[dict[str, Any]]:
             test = _test(id_, name, "freshness", field=field, **span)
             test["config"] = {"severity": severity, "where": freshness.get("filter")}
             if not field or source.get("loaded_at_query"):
-                test[LEFT_OUT] = "Only a freshness that goes by a loaded_at_field becomes a rule."
+                test[LEFT_OUT] = "Only a freshness with a loaded_at_field becomes a rule."
             elif span["interval"] is None or span["datepart"] not in ("minute", "hour", "day"):
                 test[LEFT_OUT] = "It needs a count, and a period of minute, hour or day."
             yield test

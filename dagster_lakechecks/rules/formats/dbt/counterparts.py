@@ -80,7 +80,7 @@ class Tested:
     def other(self, value: object) -> "Tested":
         """The table that an argument names with ref() or source()."""
         if not isinstance(value, TableName):
-            raise InvalidRule(f"{value!r} is no ref() or source() of a table in the lake.")
+            raise InvalidRule(f"{value!r} is not a ref() or source() of a table in the lake.")
         return Tested(TableName(value.schema or (self.table.schema and "main"), value.name))
 
     @property

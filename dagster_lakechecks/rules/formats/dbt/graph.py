@@ -44,7 +44,7 @@ class DbtGraph:
             self._named.setdefault(node["name"], []).append(id_)
 
     def why_no_table(self, id_: str) -> str | None:
-        """What it is, if it is no table or view of the lake."""
+        """Why the node is not a table or view of the lake, in words that follow its name."""
         if (node := self.nodes.get(id_)) is None:
             return "is disabled or missing"
         config = node.get("config") or {}

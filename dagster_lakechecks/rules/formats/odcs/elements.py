@@ -30,7 +30,7 @@ class Element:
         name = _physical_name(fields, "An object of schema")
         *schemas, table = name.split(".")
         if not (table and all(schemas)):
-            raise InvalidRule(f"{name!r} is no table's name. Give table or schema.table.")
+            raise InvalidRule(f"{name!r} is not a table name. Give table or schema.table.")
         place = fields.get("name") or name
         return Element(fields, place, TableName(schemas[-1] if schemas else schema or "", table))
 

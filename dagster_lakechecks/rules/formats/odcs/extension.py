@@ -83,4 +83,4 @@ def _decoded(value: Any) -> Any:
     try:
         return list(map(_decoded, value)) if isinstance(value, list) else constants.decode(value)
     except (ValueError, KeyError, TypeError, AttributeError, ArithmeticError):
-        raise InvalidRule(f"{value!r} is no constant, such as {{date: '2026-03-01'}}.") from None
+        raise InvalidRule(f"{value!r} is not a constant like {{date: '2026-03-01'}}.") from None

@@ -68,7 +68,7 @@ def _relationship(
     if len(child) != len(parent):
         raise InvalidRule("It must name as many properties on each side.")
     if (own := child[0].table) not in (each.table for each in objects):
-        raise InvalidRule(f"Its `from` is in {own.name}, which is no object of the contract.")
+        raise InvalidRule(f"Its `from` is in {own.name}, which is not an object of the contract.")
     to = parent[0].table
     table = to.name if to.schema == own.schema else (to.schema or "main", to.name)
     return child[0], relationships([e.column for e in child], table, [e.column for e in parent])

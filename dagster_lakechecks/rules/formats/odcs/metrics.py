@@ -139,7 +139,7 @@ def _is(value: str, constant: Any) -> str:
     if constant is None:
         return f"{value} IS NULL"
     if not isinstance(constant, str | int | float):
-        raise InvalidRule(f"{constant!r} is no single value.")
+        raise InvalidRule(f"{constant!r} is not a single value.")
 
     def same_as(type_: str) -> str:
         return f"TRY_CAST({text} AS {type_}) = TRY_CAST({literal(str(constant))} AS {type_})"

@@ -92,7 +92,7 @@ class Demand:
 def _number(operator: str, value: Any) -> float:
     """True and false too, which a query may give."""
     if not isinstance(value, int | float) or not abs(value) < math.inf:
-        raise InvalidRule(f"{operator}: {value!r} is no number.")
+        raise InvalidRule(f"{operator}: {value!r} is not a number.")
     return int(value) if value == int(value) else value
 
 

@@ -1,4 +1,4 @@
-"""`slaProperties`. Of them, only latency can be told from a table's rows."""
+"""`slaProperties`. Of them, only latency can be measured from a table's rows."""
 
 import re
 from collections.abc import Sequence

@@ -86,7 +86,7 @@ def _constant(bound: Any, logical_type: str | None) -> Any:
         return (date if len(bound) <= len("yyyy-mm-dd") else datetime).fromisoformat(bound)
     except ValueError:
         form = " in ISO 8601" if logical_type in TIMES else ""
-        raise InvalidRule(f"{bound!r} is no {logical_type}{form}.") from None
+        raise InvalidRule(f"{bound!r} is not a valid {logical_type}{form}.") from None
 
 
 def _length(element: Element, options: Fields) -> Iterator[Rule]:
@@ -101,7 +101,7 @@ def _pattern(element: Element, options: Fields) -> Iterator[Rule]:
 def _multiple(element: Element, options: Fields) -> Iterator[Rule]:
     step, value = options["multipleOf"], element.sql
     if type(step) not in (int, float) or not 0 < step < math.inf:
-        raise InvalidRule(f"{step!r} is no number above 0.")
+        raise InvalidRule(f"{step!r} is not a number above 0.")
     if step == int(step):
         sql = f"{value} % {int(step)} = 0"
     else:  # by its digits, since among floats 0.3 is no multiple of 0.1

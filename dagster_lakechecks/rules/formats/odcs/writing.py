@@ -38,7 +38,7 @@ _LOGICAL_TYPES = {
 def contract_of(
     table: TableName, columns: Sequence[Column], rules: Sequence[tuple[Rule, str | None]]
 ) -> Fields:
-    """Each rule comes with the query for its failing rows, unless it is about loads."""
+    """Each rule comes with the query for its failing rows, unless it is a load rule."""
     if "." in table.schema + table.name:
         raise InvalidRule(f"A contract can't name {table.name}, since a dot there ends a schema.")
     writer = ContractWriter(table, {column.name: _logical_type(column) for column in columns})

@@ -88,7 +88,7 @@ def test_a_clause_becomes_our_own_kind(tmp_path, fields, expected):
         ("logicalTypeOptions: {format: email}", "t.c format: Formats are not checked"),
         ("logicalTypeOptions: {minimun: 1}", "Did you mean 'minimum'"),
         ("logicalTypeOptions: {1: 2}", "no such option"),
-        ("logicalTypeOptions: {pattern: '(?=a)'}", "no regular expression"),
+        ("logicalTypeOptions: {pattern: '(?=a)'}", "not a regular expression"),
         ("logicalTypeOptions: {exclusiveMaximum: true}", "needs its minimum or maximum"),
         ("logicalType: date, logicalTypeOptions: {minimum: '1.2.2026'}", "ISO 8601"),
         ("items: {properties: [{name: x, required: true}]}", "t.c items.x required: Rules don't"),
@@ -100,7 +100,7 @@ def test_a_clause_becomes_our_own_kind(tmp_path, fields, expected):
         ("quality: [{type: custom, engine: soda, name: s}]", "quality[0] (s): It is for another"),
         ("quality: [{metric: nullValue, mustBe: 0}]", "Did you mean 'nullValues'"),
         ("quality: [{metric: nullValues}]", "no operator"),
-        ("quality: [{metric: nullValues, mustBe: none}]", "no number"),
+        ("quality: [{metric: nullValues, mustBe: none}]", "not a number"),
         ("quality: [{metric: nullValues, mustBeBetween: [5, 1]}]", "smaller one first"),
         ("quality: [{metric: nullValues, mustBe: 0, unit: kg}]", "rows or percent"),
         ("quality: [{metric: nullValues, mustBe: 0, arguments: {where: x}}]", "no argument"),
@@ -199,7 +199,7 @@ def test_a_wrong_file_gets_a_short_error(tmp_path, text, said):
 
 def test_a_key_twice_in_json_is_refused(tmp_path):
     (tmp_path / "c.json").write_text('{"apiVersion": "v3.1.0", "schema": [], "schema": []}')
-    with pytest.raises(InvalidRule, match="'schema' stands twice"):
+    with pytest.raises(InvalidRule, match="'schema' appears twice"):
         rules.from_odcs(tmp_path / "c.json")
 
 
