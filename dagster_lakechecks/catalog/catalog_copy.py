@@ -14,7 +14,7 @@ import threading
 import time
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.model.errors import LakeUnavailable, LockTimeout
@@ -68,6 +68,8 @@ class _Copy:
         self._source = source
         self._folder = tempfile.TemporaryDirectory(prefix="lakechecks-catalog-")
         self._copied: list[_State] | None = None
+        self._copied_ns = 0
+        self._opened: dict[tuple[int, int], BinaryIO] = {}
         self._renewing = threading.Lock()
         self.file = Path(self._folder.name, "catalog.sqlite")
 
@@ -75,7 +77,7 @@ class _Copy:
         deadline = time.monotonic() + timeout
         try:
             with self._renewing:
-                while (state := self._state()) != self._copied and not self._copy(state):
+                while not self._is_of(state := self._state()) and not self._copy(state):
                     if time.monotonic() >= deadline:
                         raise LockTimeout(
                             f"For {timeout:g} s, {self._source} changed too often to be copied. "
@@ -83,6 +85,10 @@ class _Copy:
                         )
         except (OSError, sqlite3.Error) as error:
             raise LakeUnavailable(f"The catalog {self._source} can't be read: {error}") from None
+
+    def _is_of(self, state: list[_State]) -> bool:
+        """A forked process shares the file, and may have put an older copy there."""
+        return state == self._copied and self.file.stat().st_mtime_ns == self._copied_ns
 
     def _state(self) -> list[_State]:
         found = []
@@ -103,15 +109,26 @@ class _Copy:
         with tempfile.TemporaryDirectory(dir=self._folder.name) as folder:
             draft = Path(folder, "draft")
             with suppress(FileNotFoundError):  # the state has changed, then
-                for each in state:
+                with draft.open("wb") as target:
+                    shutil.copyfileobj(self._rewound_source(), target)
+                for each in state[1:]:
                     shutil.copyfile(f"{self._source}{each.suffix}", f"{draft}{each.suffix}")
             if self._state() != state:
                 return False
             with closing(sqlite3.connect(draft)) as connection:
                 connection.execute("PRAGMA journal_mode = DELETE")  # makes one file of them
+            written_ns = draft.stat().st_mtime_ns
             draft.replace(self.file)
-        self._copied = state
+        self._copied, self._copied_ns = state, written_ns
         return True
+
+    def _rewound_source(self) -> BinaryIO:
+        """It is never closed, as that would drop the locks of any writer in this process."""
+        if not (source := self._opened.get((os.getpid(), self._source.stat().st_ino))):
+            source = self._source.open("rb", buffering=0)
+            self._opened[os.getpid(), os.fstat(source.fileno()).st_ino] = source
+        source.seek(0)
+        return source
 
 
 def _outwait_clock(written_ns: int) -> None:

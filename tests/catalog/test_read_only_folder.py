@@ -1,6 +1,8 @@
 """A user who may only read an embedded lake's folder."""
 
 import shutil
+import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -11,7 +13,7 @@ import pytest
 from dagster_lakechecks import Lake, LakeUnavailable, LockTimeout, rules
 from dagster_lakechecks.catalog import catalog_copy
 from tests.shared.processes import Script
-from tests.support import table
+from tests.support import rows, table
 
 # `nobody` may not be let into Python's own folders, so all is done once before it takes over.
 READER = """
@@ -97,7 +99,7 @@ def test_a_reader_with_no_right_to_write_follows_a_writer(public, tmp_path):
 
 def test_a_copy_that_a_commit_came_between_is_never_used(lake, lake_options, monkeypatch):
     lake.write("t", table(id=[0]))
-    ids, copy = [1], shutil.copyfile
+    ids, copy = [1], shutil.copyfileobj
 
     def overtaken(*arguments):
         copy(*arguments)
@@ -105,7 +107,7 @@ def test_a_copy_that_a_commit_came_between_is_never_used(lake, lake_options, mon
             lake.write("t", table(id=[ids.pop()]), mode="append")
 
     monkeypatch.setattr(catalog_copy, "is_writable", lambda file: False)
-    monkeypatch.setattr(shutil, "copyfile", overtaken)
+    monkeypatch.setattr(shutil, "copyfileobj", overtaken)
     with pytest.raises(LakeUnavailable, match="open it with read_only=True"):
         Lake(**lake_options)
     with pytest.raises(LockTimeout, match="changed too often"):
@@ -113,3 +115,30 @@ def test_a_copy_that_a_commit_came_between_is_never_used(lake, lake_options, mon
     ids.append(2)
     with Lake(**lake_options, read_only=True) as reader:
         assert reader.connection().sql("SELECT sum(id) FROM t").fetchall() == [(3,)]
+
+
+def test_a_copy_leaves_its_locks_to_a_writer_of_the_same_process(lake, lake_options, monkeypatch):
+    """Without them, another client takes itself for the last, and deletes the writer's log."""
+    lake.write("t", table(id=[0]))
+    monkeypatch.setattr(catalog_copy, "is_writable", lambda file: False)
+    visit = "import sqlite3, sys; sqlite3.connect(sys.argv[1]).execute('PRAGMA user_version')"
+    file = lake_options["path"] / "catalog.sqlite"
+    with lake.transaction() as tx, Lake(**lake_options, read_only=True) as reader:
+        tx.write("t", table(id=[1]), mode="append")
+        subprocess.run([sys.executable, "-c", visit, file], check=True)
+        assert file.with_suffix(".sqlite-wal").exists()
+        assert rows(reader, "FROM t") == [(0,)]
+    assert rows(lake, "FROM t ORDER BY id") == [(0,), (1,)]
+
+
+def test_a_copy_that_another_process_has_put_back_is_renewed(lake, lake_options, monkeypatch):
+    """Forked processes share the file."""
+    lake.write("t", table(id=[0]))
+    monkeypatch.setattr(catalog_copy, "is_writable", lambda file: False)
+    with Lake(**lake_options, read_only=True) as reader:
+        file = catalog_copy.file_to_attach(reader._database.config)
+        older = shutil.copy2(file, file.with_name("older"))
+        lake.write("t", table(id=[1]))
+        assert rows(reader, "FROM t") == [(1,)]
+        older.replace(file)
+        assert rows(reader, "FROM t") == [(1,)]
