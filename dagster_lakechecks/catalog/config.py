@@ -137,7 +137,8 @@ class LakeConfig:
             return None
         location = os.fspath(self.data_path)
         is_url = "://" in location or location.startswith("file:/")
-        return location if is_url else f"{self._absolute(location)}/"
+        # DuckLake stores only one of several closing slashes.
+        return re.sub("//+$", "/", location) if is_url else f"{self._absolute(location)}/"
 
     def _absolute(self, path: str | os.PathLike[str]) -> Path:
         return (self.folder / Path(path).expanduser()).resolve()

@@ -32,11 +32,17 @@ def replace_each(options: Any, replacement: Callable[[str], str], at: tuple[str,
         return {k: replace_each(v, replacement, (*at, fold(str(k)))) for k, v in options.items()}
     if type(options) in (list, tuple):
         return [replace_each(item, replacement, at) for item in options]
-    # A subclass of these is Dagster's EnvVar, which holds only a name.
-    if type(options) in (str, int, float) and options != "":
-        text = str(options)
+    if isinstance(options, bool) or is_variable(options):
+        return options
+    if isinstance(options, str | int | float) and options != "":
+        text = str.__str__(options) if isinstance(options, str) else str(options)
         return replacement(text) if _is_named_as_one(at) or held_in(text) else options
     return options
+
+
+def is_variable(value: object) -> bool:
+    """Dagster's EnvVar passes for text or a number, but holds only a name."""
+    return hasattr(value, "env_var_name")
 
 
 def names_a_variable(value: Mapping[Any, Any]) -> bool:

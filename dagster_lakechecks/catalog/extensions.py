@@ -28,7 +28,7 @@ _SERVING = {
 }
 _EXTRAS = {"httpfs": "s3", "aws": "s3", "azure": "azure", "postgres_scanner": "postgres"}
 _SIGN_OF_MISSING = re.compile(
-    r"requires the extension (\w+) to be loaded|it exists in the (\w+) extension"
+    r"requires the extension (\w+) to be|it exists in the (\w+) extension|ensure (\w+) is loaded"
 )
 
 
@@ -74,7 +74,7 @@ def execute(
             return
         except duckdb.Error as error:
             found = _SIGN_OF_MISSING.search(str(error))
-            if not found or (missing := found[1] or found[2]) in loaded:
+            if not found or (missing := found[found.lastindex or 0]) in loaded:
                 raise
         finally:
             connection.execute(f"SET GLOBAL {setting} = {literal(before)}")

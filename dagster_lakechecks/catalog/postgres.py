@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import quote
 
+from dagster_lakechecks.catalog.credentials import is_variable
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.model.validation import require_choice
@@ -71,7 +72,7 @@ class Postgres:
         for name in ("host", "database", "user"):
             if not getattr(self, name):
                 raise ConfigError(f"Postgres needs a {name}. Is its variable set?")
-        if self.sslmode is not None:
+        if self.sslmode is not None and not is_variable(self.sslmode):
             require_choice("sslmode", self.sslmode, SslMode)
         for name in self.parameters:
             if not re.fullmatch("[a-z_]+", name):  # it is not shown, since it may hold a value

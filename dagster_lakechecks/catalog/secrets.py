@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 POSTGRES_SECRET = f"{OWN_PREFIX}catalog"
 
 _SECONDS_BETWEEN_RENEWALS = 60.0
+_SHORT = 8
+"""A shorter value, such as a secret's `timeout` of 1, is hidden only where it stands alone."""
 _SIGNS_OF_BAD_SYNTAX = (
     "connection info string",
     "connection option",
@@ -76,7 +78,8 @@ def redact(text: str, config: LakeConfig) -> str:
             return "The connection string is malformed. Quote its values, or use Postgres(…)."
         text = text.replace(config.target.partition(":")[2] or "\0", "…")
     for secret in sorted(_secret_values(config), key=len, reverse=True):
-        text = text.replace(secret, "***")
+        edge = r"\b" * (len(secret) < _SHORT and secret.isalnum())
+        text = re.sub(edge + re.escape(secret) + edge, "***", text)
     if config.backend == "postgres":  # DuckDB quotes its connection string, and escapes a password
         text = re.sub(credentials.PASSWORD, "password=***", text)
     return credentials.scrub(text)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from dagster_lakechecks.catalog.credentials import held_in
+from dagster_lakechecks.catalog.credentials import held_in, is_variable
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.typed import typed
@@ -62,7 +62,7 @@ class S3:
             raise ConfigError("Give S3 either keys, or a chain or profile that finds them.")
         if "@" in (self.endpoint or ""):
             raise ConfigError("S3's endpoint holds credentials. Give them as key_id and secret.")
-        if self.url_style is not None:
+        if self.url_style is not None and not is_variable(self.url_style):
             require_choice("url_style", self.url_style, Literal["path", "vhost"])
 
 
@@ -95,8 +95,13 @@ def require_well_formed(secrets: Mapping[str, Secret]) -> None:
 
 def require_plain_url(option: str, folder: object) -> None:
     """A folder's URL is stored in the catalog and shown in results."""
-    if isinstance(folder, str) and "://" in folder and held_in(folder):
+    if not isinstance(folder, str) or "://" not in folder:
+        return
+    if held_in(folder):
         raise ConfigError(f"The URL in {option} holds a credential. Give that in secrets.")
+    # DuckLake would take "s3://" for a local folder named "s3:".
+    if store_of(folder) != "file" and folder.partition("://")[2][:1] in ("", "/"):
+        raise ConfigError(f"The URL in {option} names no bucket. Is its variable set?")
 
 
 def parameter_of(secret: Secret, name: str) -> str:

@@ -13,6 +13,7 @@ from dagster_lakechecks.catalog.config import Setting
 from dagster_lakechecks.catalog.postgres import Postgres
 from dagster_lakechecks.catalog.storage import S3, Secret
 from dagster_lakechecks.gate.gate import LakeOptions
+from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.policy import Severity
 from dagster_lakechecks.model.validation import require_known
 from dagster_lakechecks.orchestration.credentials import conceal, reveal
@@ -80,6 +81,8 @@ def as_config(options: Mapping[str, Any]) -> dict[str, Any]:
         config["postgres"] = config.pop("catalog")
     if isinstance(names := config.get("require_metadata"), str):
         config["require_metadata"] = [names]
+    if isinstance(secrets := config.get("secrets"), Mapping) and secrets.keys() == {"env"}:
+        raise ConfigError("Dagster takes a secret named 'env' for a variable. Name it otherwise.")
     config = conceal(config)
     for name, typed, model in (("postgres", Postgres, PostgresConfig), ("s3", S3, S3Config)):
         given = vars(value) if isinstance(value := config.get(name), typed) else value

@@ -40,6 +40,14 @@ def test_an_encrypted_lake_loads_httpfs_whether_it_is_made_or_found(tmp_path, of
         assert rows(reader, "FROM t") == [(1,), (1,)]
 
 
+def test_an_encrypted_catalog_loads_httpfs(tmp_path, offline):
+    options = {"attach_options": {"META_ENCRYPTION_KEY": "hush"}, "settings": offline}
+    for expected in ([(1,)], [(1,), (1,)]):
+        with Lake(catalog=str(tmp_path / "c.ducklake"), **options) as lake:
+            lake.write("t", table(id=[1]), mode="append")
+            assert rows(lake, "FROM t") == expected
+
+
 def test_a_file_url_needs_no_extension(tmp_path, offline):
     folder = f"file://{tmp_path}/data/"
     with Lake(catalog=f"sqlite:{tmp_path}/c.sqlite", data_path=folder, settings=offline) as lake:
@@ -105,10 +113,10 @@ def test_with_no_wheel_duckdb_installs_from_its_repository(tmp_path, offline, mo
 @pytest.mark.parametrize(
     ("system", "with_wheels", "without"),
     [
-        ("linux", ["x86_64", "aarch64"], ["ppc64le", "s390x", "armv7l", "i686", "riscv64"]),
+        ("linux", ["x86_64", "aarch64"], ["ppc64le", "s390x", "arm", "armv7l", "i686", ""]),
         ("darwin", ["x86_64", "arm64"], []),
-        ("win32", ["AMD64"], ["ARM64"]),
-        ("freebsd14", [], ["amd64", "arm64"]),
+        ("win32", ["AMD64"], ["ARM64", "x86"]),
+        ("freebsd14", [], ["amd64"]),
     ],
 )
 def test_a_wheel_is_required_only_where_there_is_one(system, with_wheels, without):

@@ -40,6 +40,7 @@ from tests.support import everything_said, rows, stamp, table
         ({"path": "lake", "extensions": "azure"}, "Give a list"),
         ({"path": "lake", "extensions": ["../hush"]}, "no paths"),
         ({"path": "lake", "keep_rejected": "az://c/kept?sv=1&sig=hush"}, "holds a credential"),
+        ({"catalog": "sqlite:c", "data_path": "s3:///"}, "names no bucket"),
         ({"catalog": "mysql:password=hush"}, "no lock"),
         ({"catalog": "dbname=lake password=hush"}, "Put 'postgres:' before it"),
         ({"catalog": "postgresql+psycopg://me:hush@db/lake"}, "not PostgreSQL's"),
@@ -81,6 +82,15 @@ def test_secrets_reach_duckdb_as_given_and_no_message(tmp_path):
     with pytest.raises(LakeUnavailable, match=r"secret 'a'.*Unknown parameter 'tokn'") as refused:
         Lake(path=tmp_path, secrets={"a": {"type": "http", "tokn": "hush"}})
     assert "hush" not in everything_said(refused.value)
+
+
+def test_a_short_value_of_a_secret_leaves_other_words_whole(tmp_path):
+    secret = {"type": "postgres", "connect_timeout": 1, "password": "pw"}
+    with (
+        Lake(path=tmp_path, secrets={"a": secret}) as lake,
+        pytest.raises(QueryFailed, match=r"row 1012 went upward, \*\*\*"),
+    ):
+        lake.write("t", Query("SELECT error('row 1012 went upward, pw')"))
 
 
 @pytest.mark.parametrize(

@@ -105,6 +105,28 @@ def test_upkeep_spares_a_young_orphan_and_stops_at_a_lost_file(store):
         assert [each.verdict for each in lake.verify().problems] == ["damaged"]
 
 
+@pytest.mark.parametrize(
+    ("store", "spelling"),
+    [
+        ("s3", "s3a://{}a%2Fb c[1]//"),
+        ("gs", "gcs://{}a%20b"),
+        ("az", f"azure://{servers.ACCOUNT}.blob.localhost/{{}}a%20b//"),
+    ],
+    indirect=["store"],
+)
+def test_a_data_path_may_be_spelled_in_any_way(store, spelling, tmp_path):
+    folder = spelling.format(store["data_path"].partition("://")[2])
+    store["data_path"], later = folder, datetime.now(UTC) + timedelta(minutes=5)
+    Lake(**store).write("t", table(p=["%41+?#*"]), partition_by=["p"])
+    with Lake(**store) as lake:
+        outside(lake, f"COPY t TO '{folder.rstrip('/')}/main/t/ducklake-orphan.parquet'")
+        for orphans in ({"main/t/ducklake-orphan.parquet"}, set()):
+            assert delete_files(lake._database, later, later).orphans == orphans
+        assert rows(lake, "FROM t") == [("%41+?#*",)]
+    with pytest.raises(LakeUnavailable, match="another lake's files"):
+        Lake(**store | {"catalog": f"sqlite:{tmp_path}/second.sqlite"})
+
+
 @pytest.mark.parametrize("store", ["az"], indirect=True)
 def test_a_record_that_azure_has_only_begun_is_not_listed(store, azure_server):
     folder = store["keep_rejected"].removeprefix("az://")

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from enum import Enum
 
 import dagster as dg
 import duckdb
@@ -106,6 +107,7 @@ def test_it_is_a_duckdb_resource_with_every_option_of_lake():
         ({"path": "a", "severities": {"x": "low"}}, "'error', 'warn'"),
         ({"path": "a", "sample": "many"}, "sample"),
         ({"path": "a", "s3": {"secert": "x"}}, "Did you mean 'secret'"),
+        ({"path": "a", "secrets": {"env": {"type": "s3"}}}, "Name it otherwise"),
         ({"path": "a", "catalog": "b"}, "exactly one"),
         ({"database": "old.duckdb"}, "Give path"),
     ],
@@ -118,16 +120,19 @@ def test_a_bad_option_is_refused_when_it_is_declared(options, message):
 def test_no_credential_reaches_what_dagster_stores_and_shows(monkeypatch):
     monkeypatch.setenv("LAKE_SECRET", "hush-3")
     monkeypatch.setenv("LAKE_PORT", "5433")
+    monkeypatch.setenv("LAKE_SSL", "allow")
+    monkeypatch.setenv("LAKE_STYLE", "path")
     typed = LakeResource(
         catalog=Postgres(
             host="db",
             database="d",
             user="u",
-            password="hush-1",
+            password=Enum("Vault", {"POSTGRES": "hush-1"}, type=str).POSTGRES,
             port=dg.EnvVar.int("LAKE_PORT"),
+            sslmode=dg.EnvVar("LAKE_SSL"),
             schema="s",
         ),
-        s3=S3(key_id="hush-2", secret=dg.EnvVar("LAKE_SECRET")),
+        s3=S3(key_id="hush-2", secret=dg.EnvVar("LAKE_SECRET"), url_style=dg.EnvVar("LAKE_STYLE")),
     )
     text = LakeResource(
         catalog="postgres:password=hush-4", settings={"http_proxy_password": "hush-5"}
@@ -152,9 +157,15 @@ def test_no_credential_reaches_what_dagster_stores_and_shows(monkeypatch):
     for typed_, text_ in ([typed, text], seen):
         options = resource.lake_options(typed_)
         assert options["catalog"] == Postgres(
-            host="db", database="d", user="u", password="hush-1", port=5433, schema="s"
+            host="db",
+            database="d",
+            user="u",
+            password="hush-1",
+            port=5433,
+            schema="s",
+            sslmode="allow",
         )
-        assert options["s3"] == S3(key_id="hush-2", secret="hush-3")
+        assert options["s3"] == S3(key_id="hush-2", secret="hush-3", url_style="path")
         assert resource.lake_options(text_)["catalog"] == "postgres:password=hush-4"
 
 

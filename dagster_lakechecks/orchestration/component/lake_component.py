@@ -119,7 +119,7 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
             model_field_type=object,
             description="The options of LakeResource. Give a secret as {env: NAME}.",
         ),
-    ]
+    ] = field(repr=False)
     tables: Annotated[
         Mapping[str, Any],
         _literal("Tables by name, with their rules."),

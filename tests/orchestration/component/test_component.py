@@ -256,6 +256,11 @@ def test_a_store_is_reached_with_secrets_from_the_environment(folder, azure_serv
     assert "hush" not in dg.serialize_value(shown)
 
 
+def test_the_component_does_not_print_its_secrets(folder):
+    with folder.loading("lake: {path: lake, s3: {key_id: hush, secret: hush}}") as tree:
+        assert "hush" not in repr(tree.load_component("lake", LakeComponent))
+
+
 def test_two_lakes_keep_their_own_assets(folder):
     (folder.defs / "assets.py").write_text(ASSETS)
     (folder.defs / "second").mkdir()
