@@ -32,6 +32,7 @@ from dagster_lakechecks.sql import side_effects
 from dagster_lakechecks.sql.quoting import identifier
 
 _SHORT_CUT_FAILED = "checking it in parts raised an error"
+_ABOUT_THE_LOAD = "it is about the load"
 
 
 class Aborted(Exception):
@@ -121,12 +122,12 @@ class Evaluator:
         )
         result = replace(result, status=status, value=found.value, note=found.note)
         if kind.is_about_loads:
-            return replace(result, scope="load", n_checked=n_rows, why_full="it is about the load")
+            return replace(result, scope="load", n_checked=n_rows, why_full=_ABOUT_THE_LOAD)
         return replace(result, n_checked=self._table_rows(kind.table), why_full="it has no view")
 
     def _of_partitions(self, result: CheckResult, entry: Entry, kind: MetricKind) -> CheckResult:
         session, load = self._session, self._load
-        result = replace(result, scope="load", why_full="it is about the load")
+        result = replace(result, scope="load", why_full=_ABOUT_THE_LOAD)
         try:
             if kind.table not in self._namespace.tables and kind.table in load.batches:
                 raise ConfigError(f"{kind.table} was renamed or dropped, so it can't be judged.")
@@ -160,7 +161,7 @@ class Evaluator:
         self, result: CheckResult, entry: Entry, terms: Terms, set_aside: str | None
     ) -> CheckResult:
         session, table, policy = self._session, entry.kind.table, entry.record.policy
-        result = replace(result, scope="load", why_full="it is about the load")
+        result = replace(result, scope="load", why_full=_ABOUT_THE_LOAD)
         change = self._load.changes.get(table) if self._load.is_write else None
         is_offered = table in self._load.batches
         if is_offered and table not in self._namespace.tables:
@@ -170,7 +171,7 @@ class Evaluator:
         if not change or table not in self._namespace.tables or (brings_nothing and not is_offered):
             why = f"It judges the loads of {table} that declare it, not the table."
             return judge(replace(result, status="skipped", note=why), policy, terms)
-        # Where a load's own rows can't be told, any row may be one.
+        # If we can't tell which rows are the load's own, any row may be one.
         rows = change.added or Rows(f"({self._scans.rows(table)})", self._table_rows(table) or 0)
         found = functions.measure(session, entry, rows.relation, self._load.measured)
         n_shown, note = self._options.rows_shown(policy), found.note
@@ -185,7 +186,7 @@ class Evaluator:
             n_fail=n_fail,
             n_new=n_fail,
             n_checked=rows.count,
-            n_quarantined=session.value(f"SELECT count(*) FROM ({set_aside})") if set_aside else 0,
+            n_quarantined=self._counter.n_rows(set_aside),
             note=note,
             fingerprint=IN_PYTHON,
         )
@@ -208,7 +209,7 @@ class Evaluator:
             n_new=count.n_new,
             method=count.method,
             why_full=count.why_full,
-            n_quarantined=session.value(f"SELECT count(*) FROM ({set_aside})") if set_aside else 0,
+            n_quarantined=self._counter.n_rows(set_aside),
         )
         n_shown = self._options.rows_shown(policy)
         result = judge(replace(result, value=self._metric(entry, n_shown, count)), policy, terms)
@@ -305,7 +306,7 @@ def blank_result(entry: Entry) -> CheckResult:
 def _time_limit(
     session: Session, seconds: float | None, excused: Callable[[], float]
 ) -> Iterator[None]:
-    """`excused` tells the seconds that don't count, since building an index decides no verdict."""
+    """`excused` gives the seconds that don't count, since building an index decides no verdict."""
     if seconds is None:
         yield
         return

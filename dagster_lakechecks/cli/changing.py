@@ -118,7 +118,7 @@ def restore(
 @lake_command("resend", writes=True)
 @click.argument("id")
 @options.kept_in
-@options.mending
+@options.fixes_and_waivers
 @click.option("--dry-run", is_flag=True, help="Run the checks, and commit nothing.")
 @signed
 def resend(lake: Lake, as_json: bool, **given: Any) -> int:

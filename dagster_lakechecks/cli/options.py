@@ -41,7 +41,7 @@ _lake_options = _together(
     _setting("--data-path", "Where a --catalog's files are, if it does not say so itself."),
     _setting("--metadata-schema", "The PostgreSQL schema that holds DuckLake's tables."),
     _setting("--schema", "The schema of bare table names.", default="main"),
-    _setting("--checks-schema", "The schema of the checks, if the lake has yet to be told."),
+    _setting("--checks-schema", "The schema of the checks, if the lake has not stored it yet."),
     _setting("--sample", "Failing rows to show. 0 shows no values.", type=int, default=5),
     click.option("--json", "as_json", is_flag=True, help="Print JSON."),
 )
@@ -71,8 +71,9 @@ def _open(given: dict[str, Any], writes: bool) -> Gate:
     """Takes the lake's options out of `given`."""
     from dagster_lakechecks.gate.gate import Gate, LakeOptions
 
-    names = ("path", "catalog", "data_path", "schema", "sample", "digest", "keep_rejected")
-    options = {name: given.pop(name) for name in (*names, "checks_schema") if name in given}
+    place = ("path", "catalog", "data_path", "schema", "checks_schema")
+    names = (*place, "sample", "digest", "keep_rejected")
+    options = {name: given.pop(name) for name in names if name in given}
     source = click.get_current_context().get_parameter_source
     typed = [n for n in ("path", "catalog") if source(n) is click.core.ParameterSource.COMMANDLINE]
     if len(typed) == 1:  # what is typed goes before the environment
@@ -117,20 +118,23 @@ def snapshot(text: str) -> int | datetime:
     try:
         return int(text) if text.isdigit() else datetime.fromisoformat(text)
     except ValueError:
-        raise ValueError(f"{text!r} is no snapshot id, nor a time like 2026-03-01T06:00.") from None
+        raise ValueError(f"{text!r} is not a snapshot id or time like 2026-03-01T06:00.") from None
 
 
 def duration(text: str) -> timedelta:
     try:
         return timedelta(seconds=0 if text == "0" else float(text[:-1]) * _SECONDS[text[-1:]])
     except (ValueError, KeyError, OverflowError):
-        raise ValueError(f"{text!r} is no length of time like 90m, 12h or 30d.") from None
+        raise ValueError(f"{text!r} is not a length of time like 90m, 12h or 30d.") from None
 
 
 def _pairs(context: click.Context, option: click.Parameter, texts: list[str]) -> dict[str, str]:
     if wrong := [text for text in texts if "=" not in text]:
         raise click.BadParameter(f"{wrong[0]!r} is not of the form KEY=VALUE.")
-    return dict(text.split("=", 1) for text in texts)
+    pairs = dict(text.split("=", 1) for text in texts)
+    if option.name == "fix" and len(pairs) < len(texts):  # only the last would be applied
+        raise click.BadParameter("It names a column twice. Join the two into one expression.")
+    return pairs
 
 
 at_snapshot = click.option(
@@ -144,7 +148,7 @@ under_rules = click.option(
     help="Whose rules judge an earlier snapshot.",
 )
 kept_in = _setting("--keep-rejected", "Where rejected loads are kept.", metavar="FOLDER|URL")
-mending = _together(
+fixes_and_waivers = _together(
     click.option(
         "--fix", multiple=True, metavar="COLUMN=SQL", callback=_pairs, help="Correct a column."
     ),

@@ -89,7 +89,7 @@ class WriteOptions:
             try:
                 options["business_date"] = date.fromisoformat(day)
             except ValueError:
-                raise ConfigError(f"business_date={day!r} is no date. Use YYYY-MM-DD.") from None
+                raise ConfigError(f"business_date={day!r} is not a date (YYYY-MM-DD).") from None
         return cls(**options)
 
     def __post_init__(self) -> None:

@@ -104,9 +104,9 @@ def test_errors_exit_2_and_no_command_creates_a_lake(command, lake_options, monk
         lake.write("t", table(a=[1]))
     for arguments, cause in {
         ("run", "tt"): "Did you mean 't'",
-        ("run", "--snapshot", "yesterday"): "no snapshot id",
+        ("run", "--snapshot", "yesterday"): "not a snapshot id",
         ("run", "--path", "a", "--catalog", "b"): "one of --path and --catalog",
-        ("upkeep", "--keep", "30"): "no length of time",
+        ("upkeep", "--keep", "30"): "not a length of time",
         ("restore", "t"): "one of --snapshot",
         ("add", "t", "--rule", "{rule: unique, columns: b}"): "don't fit",
         ("nothing",): "No such command",

@@ -21,6 +21,7 @@ def test_a_rejection_is_listed_resent_and_expired(tmp_path, capsys, monkeypatch)
 
         assert run("rejections", "t")[1].split("\n")[1].split()[3:] == ["waiting", "t", "2", "plus"]
         assert run("resend", id_, "--fix", "n=abs(n)")[0] == 1
+        assert "a column twice" in run("resend", id_, "--fix", "n=abs(n)", "--fix", "n=n + 9")[1]
         code, said = run("resend", id_, "--fix", "n=abs(n)", "--waive", "once=a=b")
         assert (code, "waived (a=b)" in said, "2 rows landed in t." in said) == (0, True, True)
 

@@ -76,7 +76,7 @@ class Counter:
     def plainly(self, entry: Entry, why: str | None) -> Count:
         """Read the whole view, with no short cut at all."""
         rows = self._scans.view(entry)
-        n_fail = self._count(rows)
+        n_fail = self.n_rows(rows)
         return Count(n_fail, None if n_fail else 0, "full", why, rows)
 
     def count(self, entry: Entry, why_full: str | None) -> Count:
@@ -122,7 +122,7 @@ class Counter:
         return self._totals.answer(view, kind.bounds if isinstance(kind, MetricKind) else None)
 
     def _from_totals(self, entry: Entry, answer: Answer) -> Count:
-        n_fail, rows = self._count(answer.select), answer.select
+        n_fail, rows = self.n_rows(answer.select), answer.select
         changes = [self._load.changes.get(table) for table in entry.reading.tables_used]
         is_own = not n_fail or all(change and change.whole for change in changes)
         is_moved = any(change and not change.is_empty for change in changes)
@@ -137,7 +137,7 @@ class Counter:
         if count.n_new is not None and count.method != "full":
             return count
         own = touched_groups(self._scans, self._namespace, kind, plan.changes, count.all_rows)
-        return replace(count, n_new=self._count(own), new_rows=own) if own else count
+        return replace(count, n_new=self.n_rows(own), new_rows=own) if own else count
 
     def _from_neighbours(self, entry: Entry, plan: CountPlan) -> Count | None:
         change = plan.changes.get(entry.kind.table)
@@ -148,8 +148,8 @@ class Counter:
         if isinstance(earlier := self._chain.earlier_count(entry), str):
             return self.plainly(entry, earlier)
         before, after = series.around(change) or (None, None)
-        n_after = self._count(after)
-        n_fail = n_after + (earlier and earlier - self._count(before))
+        n_after = self.n_rows(after)
+        n_fail = n_after + (earlier and earlier - self.n_rows(before))
         if n_fail < n_after:
             return self.plainly(entry, _WRONG_STAMP)
         rows = after if after and n_fail == n_after else self._scans.view(entry)
@@ -164,13 +164,13 @@ class Counter:
         if earlier == 0 and self._passes_with_the_others(entry):
             return Count(0, 0, "incremental", None, view)
         if earlier == 0:
-            n_new = self._count(new_rows := region.if_clean())
+            n_new = self.n_rows(new_rows := region.if_clean())
             return Count(n_new, n_new, "incremental", None, new_rows or view, new_rows)
-        n_after = self._count(region.after())
-        n_fail = earlier - self._count(region.before()) + n_after
+        n_after = self.n_rows(region.after())
+        n_fail = earlier - self.n_rows(region.before()) + n_after
         if n_fail < n_after:
             return self.plainly(entry, _WRONG_STAMP)
-        n_new = n_after if region.brought is region.after else self._count(region.brought())
+        n_new = n_after if region.brought is region.after else self.n_rows(region.brought())
         return Count(n_fail, n_new, "incremental", None, view, region.brought())
 
     def _in_full(self, entry: Entry, plan: CountPlan, why: str, provable: bool) -> Count:
@@ -184,7 +184,7 @@ class Counter:
             return staged.get(table) or self._scans.rows(table)
 
         proved = provable and shape and proofs.has_no_failure(self._session, shape, rows_of)
-        if proved or (n_fail := self._count(rows)) == 0:
+        if proved or (n_fail := self.n_rows(rows)) == 0:
             return Count(0, 0, "full", why, rows)
         driver = shape.child.table if isinstance(shape, Lookup) else None
         if staged and (len(staged) == len(plan.tables) or driver in staged):
@@ -192,7 +192,7 @@ class Counter:
         if plan.region is None:
             return Count(n_fail, 0 if plan.brings_nothing else None, "full", why, rows)
         brought = plan.region.brought()
-        return Count(n_fail, self._count(brought), "full", why, rows, brought)
+        return Count(n_fail, self.n_rows(brought), "full", why, rows, brought)
 
-    def _count(self, select: str | None) -> int:
+    def n_rows(self, select: str | None) -> int:
         return int(self._session.value(f"SELECT count(*) FROM ({select})")) if select else 0
