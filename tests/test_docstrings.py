@@ -110,6 +110,12 @@ def test_each_public_name_has_a_docstring_with_its_arguments_and_an_example():
     assert faults == {}
 
 
+@pytest.mark.parametrize("shown", [lc.LakeResource, lc.LakeIOManager, lc.LakeComponent])
+def test_what_dagster_shows_as_markdown_keeps_its_lines(shown):
+    """Without a blank line before it, an indented block runs together as one paragraph."""
+    assert re.findall(r"^\w+:\n ", text_of(shown), re.M) == []
+
+
 def test_shared_options_are_explained_in_one_place():
     shared = {name: rules for name in PUBLIC if name.startswith("rules.")}
     shared |= dict.fromkeys(["Lake.write", "Transaction.write", "lake_table"], lc.Lake.write)

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import is_dataclass
 from typing import Any
 
+from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import fold
 
 _CARRIERS = ("catalog", "postgres", "s3", "attach_options", "settings", "connection_config")
@@ -43,6 +45,21 @@ def replace_each(options: Any, replacement: Callable[[str], str], at: tuple[str,
 def is_variable(value: object) -> bool:
     """Dagster's EnvVar passes for text or a number, but holds only a name."""
     return hasattr(value, "env_var_name")
+
+
+def refuse_variables(value: Any, option: str = "") -> None:
+    """Where nothing would read a variable, its name would be taken for its value."""
+    if is_variable(value):
+        raise ConfigError(
+            f"{option} holds a dg.EnvVar, which only a LakeResource reads. Give "
+            f"os.environ[{value.env_var_name!r}] instead."
+        )
+    if isinstance(value, Mapping) or is_dataclass(value):
+        for name, item in (value if isinstance(value, Mapping) else vars(value)).items():
+            refuse_variables(item, option or name)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            refuse_variables(item, option)
 
 
 def names_a_variable(value: Mapping[Any, Any]) -> bool:

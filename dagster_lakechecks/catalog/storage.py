@@ -26,7 +26,7 @@ class S3:
     """Credentials for Amazon S3 or a compatible store. It needs the extra `s3`.
 
     Give keys, or `chain` or `profile` to have AWS's SDK find them. With none of these, no IAM
-    role is looked for. In Dagster, any text can be a `dg.EnvVar`.
+    role is looked for. In a `LakeResource`, any text can be a `dg.EnvVar`.
 
     Args:
         key_id: The access key's id. Give it together with `secret`.

@@ -109,7 +109,10 @@ class NodeCaller(Caller):
             stopping = {result.table for result in error.report if result.rejects and result.table}
             strangers = stopping - {*self.build.manifest.tables.values()}
             lines += sorted(_LEFT_BEHIND.format(table) for table in strangers)
+        if error.rejection_id:
+            lines.append(f"It is kept as the rejection {error.rejection_id}, for the record.")
         told = ChecksFailed("\n".join(lines), error.report, error.refusals, error.tables)
+        told.rejection_id = error.rejection_id
         if self.id:
             self.build.record(self.id, told)
         return told

@@ -16,6 +16,7 @@ from duckdb import DuckDBPyConnection
 
 from dagster_lakechecks.catalog import deletion_vectors, extensions, statistics
 from dagster_lakechecks.catalog.config import LakeConfig
+from dagster_lakechecks.catalog.credentials import refuse_variables
 from dagster_lakechecks.catalog.database import Database
 from dagster_lakechecks.catalog.locks import Claim
 from dagster_lakechecks.catalog.storage import require_plain_url
@@ -56,6 +57,7 @@ class LakeOptions(GateOptions, LakeConfig):
     """All that a lake can be told. `Lake`, the resource and the component take theirs from here."""
 
     def __post_init__(self) -> None:
+        refuse_variables(self)
         GateOptions.__post_init__(self)
         LakeConfig.__post_init__(self)
         if fold(self.schema) == fold(self.checks_schema or ""):

@@ -46,7 +46,11 @@ def reveal(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [reveal(item) for item in value]
     if name := getattr(value, "env_var_name", None):
-        return int(_variable(name)) if isinstance(value, int) else _variable(name)
+        text = _variable(name)
+        try:
+            return int(text) if isinstance(value, int) else text
+        except ValueError:
+            raise ConfigError(f"The environment variable {name} must be a whole number.") from None
     if isinstance(value, str) and (stand_in := _STAND_IN.fullmatch(value)):
         if int(stand_in[1]) >= len(_hidden):
             raise ConfigError(f"{value} stands for a credential. Give it as a dg.EnvVar.")
@@ -56,5 +60,5 @@ def reveal(value: Any) -> Any:
 
 def _variable(name: str) -> str:
     if (text := os.environ.get(name)) is None:
-        raise ConfigError(f"The lake's config needs the environment variable {name}. Set it.")
+        raise ConfigError(f"The config needs the environment variable {name}. Set it.")
     return text

@@ -42,12 +42,14 @@ class LakeResource(ThirdPartyResource, OptionsAsConfig):  # type: ignore[misc,va
     It is a `DuckDBResource`, so it can stand in for one. Run config replaces all of its options.
 
     Args:
+
         **options: Those of `Lake`; see `help(Lake)`. Text options take a `dg.EnvVar`.
         gate_connections: Make `get_connection` return a gated connection.
         connection_config: dagster-duckdb's name for `settings`.
         postgres: In run config and YAML, the fields of `catalog=Postgres(…)`.
 
     Example:
+
         resource = LakeResource(path="lake", strict=True)
         defs = dg.Definitions(
             resources={"lake": resource, "io_manager": LakeIOManager(lake=resource)}

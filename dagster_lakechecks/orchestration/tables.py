@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 import dagster as dg
 
+from dagster_lakechecks.catalog.credentials import refuse_variables
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.selection import Slice
 from dagster_lakechecks.model.errors import ConfigError
@@ -119,6 +120,7 @@ def lake_table(
         "dry_run": dry_run,
         "waive": waive and CommitOptions(waive=waive).waive,
     }
+    refuse_variables({**own, "checks": None})
     shared = {"schema": schema, "partition_expr": partition_expr}  # dagster-duckdb's own keys
     result: dict[str, Any] = json.loads(
         json.dumps(to_json({TABLE_KEY: folded(_given(own)), **_given(shared)}))

@@ -20,6 +20,7 @@ def add(folder: Path, node: str, verdict: Verdict, is_first: bool) -> None:
         line |= {"snapshot_id": verdict.snapshot_id, "writes": to_json(verdict.writes)}
     else:
         line |= {"rejection": [str(verdict), verdict.refusals, verdict.tables]}
+        line |= {"rejection_id": verdict.rejection_id}
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / _NAME).open("w" if is_first else "a", encoding="utf-8") as file:
         file.write(json.dumps(line) + "\n")
@@ -38,7 +39,9 @@ def _decode(line: dict[str, Any]) -> Verdict:
     report = decode_report(line["report"])
     if "rejection" in line:
         message, refusals, tables = line["rejection"]
-        return ChecksFailed(message, report, refusals, tables)
+        error = ChecksFailed(message, report, refusals, tables)
+        error.rejection_id = line.get("rejection_id")
+        return error
     writes = (
         TableWrite(TableName(*write["table"]), **{name: write[name] for name in _OF_A_WRITE})
         for write in line["writes"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import dagster as dg
 import pytest
 
-from dagster_lakechecks import LakeResource, build_lake_checks, rules
+from dagster_lakechecks import Lake, LakeResource, build_lake_checks, rules
 
 pytestmark = pytest.mark.e2e
 
@@ -56,8 +56,9 @@ def materialize(shop, lake_options, *command):
     return run, results
 
 
-def test_the_gates_results_show_once_on_each_models_asset(shop, lake_options):
+def test_the_gates_results_show_once_on_each_models_asset(shop, lake_options, tmp_path):
     shop.target["schema"] = "dev"
+    shop.config["keep_rejected"] = str(tmp_path / "kept")
     shop.built()
     lake = shop.lake
     lake.add_checks("dev.orders", rules.accepted_range("amount", max=100, name="small"))
@@ -86,6 +87,11 @@ def test_the_gates_results_show_once_on_each_models_asset(shop, lake_options):
     assert built == {"raw_people", "raw_sales", "stg_sales"}
     failure = run.failure_data_for_node("models").user_failure_data
     assert "The build of dev.orders was rejected" in failure.description
+    with Lake(**lake_options, **shop.config) as keeping:
+        (kept,) = keeping.rejections()
+    assert failure.metadata["rejection_id"].value == kept.id
+    assert kept.id in failure.description
+    assert kept.id in results["orders", "small"].description
     assert "lakechecks/waive" not in failure.description
     assert len(shop.rows("FROM dev.orders")) == 2
 

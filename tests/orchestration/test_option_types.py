@@ -1,9 +1,11 @@
 import math
 
+import dagster as dg
 import numpy as np
 import pytest
 
 import dagster_lakechecks as lc
+from dagster_lakechecks.gate.gate import LakeOptions
 from tests.support import latest_snapshot, table
 
 RESOURCE = lc.LakeResource(path="unused")
@@ -86,3 +88,29 @@ def test_the_error_shows_no_secret():
     with pytest.raises(lc.ConfigError, match="port") as caught:
         lc.LakeResource(postgres={"host": "h", "database": "d", "user": "u", "port": "hunter2"})
     assert "hunter2" not in str(caught.value)
+
+
+def test_only_a_resource_takes_a_variable(tmp_path, monkeypatch):
+    """It passes for text, and that text is the variable's name."""
+    monkeypatch.chdir(tmp_path)
+    name, server = dg.EnvVar("NAME"), {"host": "127.0.0.1", "database": "d", "user": "u"}
+    for call, options in [
+        (lc.Lake, {"path": name}),
+        (lc.Lake, {"path": "lake", "keep_rejected": name}),
+        (lc.Lake, {"path": "lake", "sample": dg.EnvVar.int("NAME")}),
+        (lc.Lake, {"path": "lake", "s3": lc.S3(key_id="id", secret=name)}),
+        (lc.Lake, {"path": "lake", "secrets": {"files": {"type": "s3", "scope": [name]}}}),
+        (LakeOptions, {"catalog": lc.Postgres(**server, password=name)}),
+        (lc.lake_table, {"author": name}),
+        (lc.lake_table, {"metadata": {"team": name}}),
+    ]:
+        with pytest.raises(lc.ConfigError, match=rf"{[*options][-1]} .*os.environ\['NAME'\]"):
+            call(**options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_variable_that_is_not_a_number_is_named(monkeypatch):
+    monkeypatch.setenv("SAMPLE", "hunter2")
+    resource = lc.LakeResource(path="unused", sample=dg.EnvVar.int("SAMPLE"))
+    with pytest.raises(lc.ConfigError, match="SAMPLE must be a whole number"):
+        lc.build_lake_checks(resource, [])

@@ -23,7 +23,7 @@ from dagster_lakechecks import (
     lake_table,
     rules,
 )
-from dagster_lakechecks.catalog import attach
+from dagster_lakechecks.catalog import attach, catalog_copy
 from dagster_lakechecks.orchestration import resource
 from dagster_lakechecks.rulebook import shelf
 from tests.orchestration.runs import Run
@@ -256,3 +256,20 @@ def test_a_run_on_postgres_and_s3_takes_its_secrets_from_the_environment(
     assert Lake(**lake_options).sql("FROM tripled").fetchall() == [(3,), (6,)]
     logged = dg.serialize_value(run.entries)
     assert not [text for text in (postgres.password, s3.key_id, s3.secret) if text in logged]
+
+
+def test_an_input_from_a_read_only_folder_brings_no_warning(project, monkeypatch):
+    """It is read at one snapshot, so it has no later commit to miss."""
+    with project.lake() as lake:
+        lake.write("orders", table(id=[1]))
+    monkeypatch.setattr(catalog_copy, "is_writable", lambda file: False)
+    project.options["read_only"] = True
+    orders = dg.AssetSpec("orders").with_io_manager_key("io_manager")
+
+    @dg.asset(ins={"orders": dg.AssetIn()})
+    def reader(orders) -> None:
+        assert orders.to_pylist() == [{"id": 1}]
+
+    run = project.run(orders, reader)
+    assert run.success
+    assert "may miss later commits" not in run.log

@@ -20,6 +20,7 @@ _MARKUP = re.compile(
 )
 """Only where a sign would act, so that `0 < hp` and `order_id` read the same in a log."""
 _ROWS_SHOWN = 5
+_NOT_KEPT = 'The load was not kept. To keep the next one, give the lake `keep_rejected="a/folder"`.'
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Occasion:
     run_id: str | None = None
     """The run that the load's quarantined rows name."""
     remark: str = ""
+    rejection_id: str | None = None
+    """Where `keep_rejected` has kept the load."""
 
     @property
     def rolled_back(self) -> bool:
@@ -138,10 +141,9 @@ def _after_rollback(result: CheckResult, occasion: Occasion) -> list[str]:
     has_own_rows = result.n_quarantined or (result.n_fail and result.n_new != 0)
     if result.ok or result.value is not None or not has_own_rows or occasion.load == "dry run":
         return advice
+    kept = []
     if result.failures_path:
-        return [*advice, "`query` reads the failing rows from the file in which they were kept."]
-    return [
-        *advice,
-        "The load's failing rows were not kept. To keep them, give the resource "
-        '`keep_failures="a/folder"`.',
-    ]
+        kept.append("`query` reads the failing rows from the file in which they were kept.")
+    if occasion.rejection_id:
+        kept.append(f"The load is kept as the rejection {code(occasion.rejection_id)}.")
+    return advice + (kept or [_NOT_KEPT])

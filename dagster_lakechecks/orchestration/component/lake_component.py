@@ -81,6 +81,7 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
     `dg scaffold defs dagster_lakechecks.LakeComponent lake --path lake`.
 
     Args:
+
         lake: The options of `LakeResource`. Give a secret as `{env: NAME}`.
         tables: Tables by name. Each may have `rules`, `sealed`, `renamed_from`, `renamed_columns`
             and, if no asset writes it, a `key` and a `description`. In a rule, `rule` names a
@@ -101,6 +102,7 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
         defs_state: Where Dagster keeps the pinned list. By default, in a local file.
 
     Example:
+
         type: dagster_lakechecks.LakeComponent
         attributes:
           lake: {path: lake}

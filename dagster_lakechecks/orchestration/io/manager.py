@@ -11,7 +11,6 @@ import duckdb
 import pydantic
 
 from dagster_lakechecks.gate.gate import Gate
-from dagster_lakechecks.lake import lake_over
 from dagster_lakechecks.model.errors import ConfigError, InvalidData
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.typed import require_type
@@ -53,12 +52,14 @@ class LakeIOManager(dg.ConfigurableIOManager):
     may give the `columns` to load, and `pinned` in place of `pin_inputs`.
 
     Args:
+
         lake: The `LakeResource`.
         default_input: The type of an input with no annotation: "arrow" (the default), "pandas",
             "polars" or "duckdb".
         pin_inputs: Read each input at the snapshot of its materialization, not at the latest.
 
     Example:
+
         @dg.asset(metadata=lake_table(checks=[rules.unique("id")]))
         def customers() -> pa.Table:
             return pa.table({"id": [1, 2]})
@@ -173,7 +174,8 @@ def _select(table: TableName, rows: slices.TableAt, wanted: object) -> str:
 
 def _connect(gate: Gate) -> duckdb.DuckDBPyConnection:
     """In UTC unless the lake's settings name a zone, so that every machine reads the same."""
-    connection = lake_over(gate).connection()
+    with gate.database.translating_errors("connect"):
+        connection = gate.database.user_connection()
     if "timezone" not in map(str.lower, gate.database.config.settings):
         connection.execute("SET SESSION TimeZone = 'UTC'")
     return connection

@@ -27,7 +27,13 @@ def write(
 ) -> list[dg.MaterializeResult[Any]]:
     overrides = options_of_one_load(lake_table(**options))
     specs = {spec.key: spec for spec in context.assets_def.specs}
-    given = {_key(name, context): source for name, source in sources.items()}
+    given: dict[dg.AssetKey, object] = {}
+    for name, source in sources.items():
+        if (key := _key(name, context)) in given:
+            raise ConfigError(
+                f"sources names the asset {key.to_user_string()} twice. Join the rows."
+            )
+        given[key] = source
     selected = [key for key in given if key in context.selected_asset_keys]
     parents = {
         key: [d.asset_key for d in specs[key].deps if d.asset_key != key] for key in selected

@@ -41,9 +41,11 @@ def failure(
     # Another asset's data is as good as it was, so its checks' results in Dagster do not change.
     foreign = [r for r in report.failures if r.rejects and r.table not in tables]
     causes = ", ".join(f"{r.name} of {r.table}" if r.table else r.name for r in foreign)
+    kept = rejection.rejection_id if rejection else None
     occasion = Occasion(
         "dry run" if rejection is None else "rejected load",
         remark=f"The load would have broken {escaped(causes)}." if causes else "",
+        rejection_id=kept,
     )
     for output in outputs:
         own = replace(occasion, partitions=output.partition_keys or ())
@@ -57,9 +59,7 @@ def failure(
         )
         return dg.Failure(description, {"outcome": "dry run"}, allow_retries=False)
     summary = of_rejection(outputs, rejection)
-    summary += (
-        f"\nKept as the rejection {rejection.rejection_id}." if rejection.rejection_id else ""
-    )
+    summary += f"\nKept as the rejection {kept}." if kept else ""
     dagster_internals.log_metadata(step, "A load was rejected.", {ALERT_KEY: summary})
     stopping = [result for result in report.failures if result.rejects]
     older = [result for result in stopping if result.n_new == 0]
@@ -69,7 +69,7 @@ def failure(
         SUMMARY_KEY: summary,
         **evidence((_offering(result, live.get(result.name)) for result in stopping), occasion),
         "outcome": "rejected",
-        **({"rejection_id": rejection.rejection_id} if rejection.rejection_id else {}),
+        **({"rejection_id": kept} if kept else {}),
     }
     also = f"\nIt would have broken a check of another table: {causes}." if causes else ""
     also += "".join(renames.of_absent_assets(gate, step, [result.name for result in stopping]))

@@ -10,6 +10,7 @@ from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.result import counted
 from dagster_lakechecks.model.typed import require_type, typed
 from dagster_lakechecks.orchestration import dagster_internals
+from dagster_lakechecks.orchestration.credentials import reveal
 from dagster_lakechecks.orchestration.io.summaries import ALERT_KEY
 from dagster_lakechecks.orchestration.tables import plain
 
@@ -42,7 +43,7 @@ def build_alert_sensor(
         notify: Called once for each such load, when its run has ended, with a few lines of plain
             text that hold no sample of rows. If it raises an error, the next tick calls it again.
         name: The sensor's name.
-        webserver_url: The address of Dagster's UI. With it, the text links to the run.
+        webserver_url: The address of Dagster's UI, or a `dg.EnvVar` for it, to link to the run.
         minimum_interval_seconds: The least time between two ticks.
         default_status: Whether the sensor starts turned on.
 
@@ -53,10 +54,10 @@ def build_alert_sensor(
 
     def evaluate(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         cursor = _parse(context.cursor) if context.cursor else _from_now(context.instance)
-        n_sent, deadline = 0, time.monotonic() + _SECONDS_PER_TICK
+        url, n_sent, deadline = reveal(webserver_url), 0, time.monotonic() + _SECONDS_PER_TICK
         try:
             for run_id, summary in _unsent(context, cursor, deadline):
-                run = f"{webserver_url.rstrip('/')}/runs/{run_id}" if webserver_url else run_id
+                run = f"{url.rstrip('/')}/runs/{run_id}" if url else run_id
                 notify(f"{summary}\nRun: {run}")
                 n_sent += 1
         except Exception:

@@ -50,7 +50,7 @@ def test_a_rejected_loads_own_rows_have_no_query_unless_they_were_kept(project, 
     run = project.run(appending(-2, -3, 4))
     result = run.checks["positive"]
     assert "2 failing rows from this rejected load of 3 rows, and 1 older one" in result.description
-    assert "keep_failures" in result.description
+    assert "keep_rejected" in result.description
     failure = values(run.data("STEP_FAILURE")[0].user_failure_data)
     assert not [name for name in (*result.metadata, *failure) if "query" in name]
 

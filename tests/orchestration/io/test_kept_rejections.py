@@ -23,6 +23,9 @@ def test_a_rejected_partition_is_resent_unless_it_was_loaded_again(project, tmp_
         run.data("STEP_FAILURE")[0].user_failure_data.metadata["rejection_id"].value for run in runs
     ]
     assert f"kept as the rejection {ids[0]}" in runs[0].error
+    shown = runs[0].checks["plus"].description
+    assert f"kept as the rejection `{ids[0]}`" in shown
+    assert "not kept" not in shown
     assert project.run(asset(5), key="b").success
 
     def resending(id_):

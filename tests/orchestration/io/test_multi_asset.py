@@ -51,3 +51,12 @@ def test_the_tables_of_a_multi_asset_land_together_or_not_at_all(project):
     flagged = project.run(shop([1, 2], [3], action="flag"), select=["orders"])
     assert (flagged.success, flagged.passed) == (True, {"known": False})
     assert project.rows("SELECT (FROM customers), count(*) FROM orders") == [(1, 2)]
+
+
+def test_two_batches_for_one_asset_are_refused(project):
+    @dg.multi_asset(specs=[dg.AssetSpec(["shop", "orders"])])
+    def tables(context: dg.AssetExecutionContext, lake: LakeResource):
+        sources = {"orders": table(id=[1]), "shop/orders": table(id=[2])}
+        yield from lake.write_assets(context, sources)
+
+    assert "names the asset shop/orders twice" in project.run(tables).error

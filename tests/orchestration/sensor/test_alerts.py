@@ -11,7 +11,7 @@ pytestmark = pytest.mark.e2e
 class Alerts:
     def __init__(self, project):
         self.project, self.sent, self.cursor, self.room = project, [], None, 99
-        self.sensor = build_alert_sensor(self.notify, webserver_url="http://dagster/")
+        self.sensor = build_alert_sensor(self.notify, webserver_url=dg.EnvVar("DAGSTER_UI"))
 
     def notify(self, text):
         if len(self.sent) >= self.room:
@@ -26,8 +26,9 @@ class Alerts:
 
 
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, monkeypatch):
     """On the storage of `dagster dev`, which numbers a run's events apart from the others."""
+    monkeypatch.setenv("DAGSTER_UI", "http://dagster/")
     with dg.instance_for_test() as instance:
         yield Project(tmp_path / "lake", instance)
 
