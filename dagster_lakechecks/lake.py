@@ -870,7 +870,7 @@ class Lake:
 
 
 def lake_over(gate: Gate) -> Lake:
-    """For the ways in that open a gate themselves. Closing the one closes the other."""
+    """A `Lake` for a gate that is open already. Closing either closes both."""
     lake = Lake.__new__(Lake)
     lake._gate = gate
     return lake

@@ -71,5 +71,5 @@ def _job(name: str, description: str, config: CarsConfig):
 JOBS = [
     _job("good_load", "Load the 32 cars.", CarsConfig()),
     _job("rejected_load", "Add a car with 40 cylinders.", CarsConfig(new_cars=True)),
-    _job("flagged_load", "Add it all the same, flagged.", CarsConfig(new_cars=True, flag=True)),
+    _job("flagged_load", "Add it anyway, flagged.", CarsConfig(new_cars=True, flag=True)),
 ]

@@ -61,7 +61,7 @@ def run(
             print(f"  {check.check_name}: {check.description.splitlines()[0]}")
     for event in result.get_step_failure_events():
         failure = event.step_failure_data
-        if failure.user_failure_data is None:  # no rejection, so a fault
+        if failure.user_failure_data is None:  # not a rejection, so a bug
             raise SystemExit(failure.error.to_string())
         print(textwrap.indent(failure.user_failure_data.description, "  "))
     return snapshots

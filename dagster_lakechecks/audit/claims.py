@@ -16,7 +16,7 @@ def faults_of_stamp(timeline: Timeline, commit: Snapshot, stamp: Stamp) -> Itera
     """How a stamp contradicts itself, or the commit that bears it."""
     report = stamp.report
     if stamp.status != report.status:
-        yield f"Its status is {stamp.status!r}, and its checks make that {report.status!r}."
+        yield f"Its status is {stamp.status!r}, but its checks give {report.status!r}."
     if claimed_failures(commit) != {r.name: r.n_fail for r in report if r.n_fail}:
         yield "Its checks_failed does not list the counts of its checks."
     if len({fold(result.name) for result in report}) < len(report):
@@ -74,7 +74,7 @@ def fault_of_result(result: CheckResult, entry: Entry | None) -> str | None:
     if result.n_fail is None or judged is None:
         return f"The stamp says {result.status!r}, and gives no count."
     if not 0 <= judged <= result.n_fail:
-        return f"The stamp lays {judged:,} of {result.n_fail:,} failing rows to the load."
+        return f"The stamp counts {judged:,} for the load, and {result.n_fail:,} in all."
     within = entry.record.policy.level(judged, result.n_checked or 0) == "within"
     status = "passed" if within and not result.n_quarantined else "failed"
     # The first release lost the tolerance of some rules, and so failed them at any count.

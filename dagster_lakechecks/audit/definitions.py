@@ -23,7 +23,7 @@ class Redefined(NamedTuple):
     checks: bool | None
     """A check, or a view or macro that one reads."""
     views: bool | None
-    """Any view or macro that is no check."""
+    """Any view or macro that is not a check."""
 
 
 class Definitions:

@@ -37,7 +37,7 @@ class HistoryEntry:
         partitions: Dagster's partition keys, or else the business dates.
         changed_checks: It changed a check, its policy, or a view or macro that it reads. None if
             that is no longer known.
-        changed_views: It changed a view or a macro that is no check. None if no longer known.
+        changed_views: It changed a view or a macro that is not a check. None if no longer known.
         changed_rules: It did either of those.
         sealed, unsealed: The tables that it sealed and unsealed.
         extra_info: Its `commit_extra_info`, where that is not a stamp.

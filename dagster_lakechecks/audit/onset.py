@@ -30,7 +30,7 @@ class Onset:
     Attributes:
         result: The failure that was traced.
         commit: The commit at which it began, as an entry of `Lake.history`.
-        exact: If false, `commit` is only as near as can be told.
+        exact: If false, `commit` is only the nearest that could be found.
         note: Why it is not exact.
     """
 
@@ -50,7 +50,7 @@ class Search:
         start = at = self._timeline.latest if snapshot_id is None else snapshot_id
         entry = self._today or self._past.book(at)[self._name]
         if entry.sql is None:
-            raise ConfigError(f"{entry.name} judges each load on its own. The history has those.")
+            raise ConfigError(f"{entry.name} is a load rule. See the history for its failures.")
         result = self._run(entry, at)
         if result.ok:
             return None

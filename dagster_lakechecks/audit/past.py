@@ -1,4 +1,4 @@
-"""Reading the lake as of many snapshots, under the rules of then or of today."""
+"""Reading the lake as of many snapshots, under each one's rules or today's."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

@@ -18,7 +18,7 @@ from dagster_lakechecks.catalog.snapshots import Snapshot
 from dagster_lakechecks.checking.digest import DIGEST_PREFIX, table_digest
 from dagster_lakechecks.checking.scans import Scans
 from dagster_lakechecks.model.names import TableName, fold
-from dagster_lakechecks.model.result import IN_PYTHON, CheckResult
+from dagster_lakechecks.model.result import IN_PYTHON, CheckResult, counted
 from dagster_lakechecks.model.stamp import Stamp
 from dagster_lakechecks.rulebook.book import Entry
 
@@ -47,7 +47,7 @@ class Recount:
         try:
             book = self._ask(lambda _: self._past.book(self._id))
         except _Unreadable as error:
-            note = f"The rules of then can't be read: {error}"
+            note = f"That snapshot's rules can't be read: {error}"
             yield Finding(self._id, "damaged", "files", note=note)
             return
         entries = [book.entries.get(fold(result.name)) for result in stamp.report]
@@ -103,20 +103,20 @@ class Recount:
         try:
             if why := self._ask(lambda session: Scans(session).why_unrepeatable(entry)):
                 return said("unverifiable", f"It can't be counted as it was then: {why}.")
-            finding = replace(finding, counted=self._count(entry.view))
+            finding = replace(finding, counted=(found := self._count(entry.view)))
             whole = result.scope == "table" and result.n_checked is not None
             n_rows = self._count(entry.owner) if whole and entry.owner else result.n_checked
         except _Unreadable as error:
             return said("damaged", f"It can't be counted again: {error}")
-        if finding.counted != result.n_fail:
-            counts = f"{result.n_fail:,} failing rows, and the view returns {finding.counted:,}"
+        if found != result.n_fail:
+            counts = f"{counted(result.n_fail or 0, 'failing row')}, and the view returns {found:,}"
             if entry.reading.order_hazards.changes_count:
                 return said("unverifiable", f"The stamp says {counts}, but row order can do that.")
             note = f"The stamp says {counts}.{other_engine}"
             return self._differs(finding, entry.reading.tables, note)
         if n_rows != result.n_checked:
-            rows = f"{result.n_checked:,} rows were checked, and {entry.owner} has {n_rows:,}"
-            return self._differs(finding, entry.reading.tables, f"The stamp says {rows}.")
+            rows = f"{counted(result.n_checked or 0, 'row')}, and {entry.owner} has {n_rows:,}"
+            return self._differs(finding, entry.reading.tables, f"The stamp's check saw {rows}.")
         if other_rule:
             return said("unverifiable", f"Its count holds, but not its fingerprint.{other_engine}")
         if not self._damaged.isdisjoint(entry.reading.tables):

@@ -15,7 +15,7 @@ from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.rejection import KeptBatch, Rejection
 
 LOAD_ID = "rejection:"
-"""With its id, the load id by which a rejection is known to have been resent."""
+"""Followed by a rejection's id, it is the load id that records its resend."""
 
 
 def rejections(gate: Gate, table: TableName | None) -> list[Rejection]:
@@ -36,7 +36,7 @@ def read(
 ) -> Iterator[tuple[Rejection, Mapping[str, Any]]]:
     if gate.options.keep_rejected is None:
         raise ConfigError(
-            "No folder of rejected loads is named. Give keep_rejected, or --keep-rejected."
+            "The lake has no folder for rejected loads. Give keep_rejected, or --keep-rejected."
         )
     folder = Folder(session, gate.options.keep_rejected)
     for id_, record in folder.records(only):

@@ -29,7 +29,7 @@ def quietly(done: int, total: int) -> None:
 
 
 class Timeline:
-    """The lake's snapshots, and the expired ones that upkeep archived, as of its making."""
+    """The lake's snapshots, and the expired ones that upkeep archived, read once."""
 
     def __init__(self, database: Database, *, with_archive: bool = True) -> None:
         self._database = database

@@ -1,4 +1,4 @@
-"""Going through the lake's commits, and holding each stamp to account."""
+"""Going through the lake's commits, and verifying each stamp."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -45,7 +45,7 @@ def verify(gate: Gate, table: TableName | None, since: int, progress: Progress) 
         today = database.metadata.table_ids(timeline.latest)
         unseen = {name for name in today if table in (None, name) and str(name) not in reported}
         findings += Recount(past, files, timeline.latest).of_files(unseen)
-        # A file that is lost, or was swapped, has been reported, and no bounds would mend that.
+        # A file that is lost, or was swapped, has been reported, and no bounds would repair that.
         damaged = {
             finding.subject
             for finding in findings
@@ -78,12 +78,12 @@ def _of_bounds(database: Database, at: int, table: TableName, table_id: int) -> 
     except duckdb.Error as error:
         note = f"The table can't be read: {database.explain(error)}"
     else:
-        note = (
-            f"The catalog's bounds of {', '.join(repr(column.name) for column in wrong)} leave out "
-            "values that it holds or held, so other clients can miss rows. Upkeep mends them."
-        )
         if not wrong:
             return
+        note = (
+            f"The catalog's bounds of {', '.join(repr(column.name) for column in wrong)} leave out "
+            "values that it holds or held, so other clients can miss rows. Upkeep repairs them."
+        )
     yield Finding(at, "damaged", "bounds", str(table), note)
 
 

@@ -68,7 +68,7 @@ class NodeCaller(Caller):
         owning = {
             entry.owner
             for entry in book
-            if _is_dbts(entry)
+            if _is_dbt_test(entry)
             and (entry.concerns(so_far.loaded) or entry.name in so_far.redefined_checks)
         }
         rules: dict[TableName, Iterable[Rule]] = {
@@ -80,7 +80,7 @@ class NodeCaller(Caller):
             self.build.reached.add(self.id)
             due = self._due(self.id, book)
             owners = {self.id, *(test.owner for test in due)}
-            owning |= {e.owner for test in due for e in _named_as(test, book) if _is_dbts(e)}
+            owning |= {e.owner for test in due for e in _named_as(test, book) if _is_dbt_test(e)}
             for id, table in self.build.tables.items():
                 if id in owners or table in owning:
                     rules[table] = self._rules(id, due, so_far)
@@ -88,7 +88,7 @@ class NodeCaller(Caller):
 
     def awaited(self, entry: Entry, namespace: Namespace) -> Awaited:
         """The lake's own rules wait for nothing."""
-        if not (self.id and _is_dbts(entry)):
+        if not (self.id and _is_dbt_test(entry)):
             return {}
         return {
             self.build.tables[id]: partial(self._forecast, id, namespace)
@@ -131,7 +131,7 @@ class NodeCaller(Caller):
                 build.warn_once(f"The gate does not enforce {test.name}: No model owns it.")
         # Tests of one name are numbered, so a new one can take the name of another model's.
         for test in due:  # it grows
-            for entry in filter(_is_dbts, _named_as(test, book)):
+            for entry in filter(_is_dbt_test, _named_as(test, book)):
                 if entry.owner != build.tables.get(str(test.owner)):
                     others = (t for t in tests if build.tables.get(str(t.owner)) == entry.owner)
                     due += [other for other in others if other not in due]
@@ -169,7 +169,7 @@ class NodeCaller(Caller):
         return self._compiled[id]
 
 
-def _is_dbts(entry: Entry) -> bool:
+def _is_dbt_test(entry: Entry) -> bool:
     return entry.owner is not None and entry.record.origin == origin("dbt", entry.owner)
 
 

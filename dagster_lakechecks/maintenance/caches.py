@@ -1,4 +1,4 @@
-"""Clearing the key index and the saved totals of what no load needs, or no longer holds."""
+"""Clearing the key index and the saved totals of what is unused or out of date."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -17,7 +17,7 @@ from dagster_lakechecks.rulebook.book import Rulebook
 
 
 def tidy(gate: Gate) -> int:
-    """Gives the number of files deleted. Compacted files are indexed, so that no load must."""
+    """Gives the number of files deleted. Compacted files are indexed, so that no load has to."""
     database = gate.database
     if not (names := side_files.names(database)):
         return 0

@@ -46,7 +46,7 @@ def resend(
     declared = {r["name"] for kept in record["batches"] for r in kept["options"].get("checks", ())}
     for rule in (r for r in code if KINDS[r.kind].is_storable or r.name not in declared):
         raise ConfigError(
-            f"resend takes only the load's own rules in Python, and {rule.label!r} is none. To "
+            f"resend takes only the load's own Python rules, and {rule.label!r} is not one. To "
             "change another rule, use add_checks first."
         )
     with ExitStack() as batches:
@@ -64,7 +64,7 @@ def resend(
 def _refuse(id_: str, why: str) -> NoReturn:
     raise ConfigError(
         f"The rejection {id_} can't be resent, because {why}. Nothing was written. To load its "
-        "rows all the same, write the `query` of its batch as a Query."
+        "rows anyway, write the `query` of its batch as a Query."
     )
 
 
@@ -79,7 +79,7 @@ def _by_table(fix: Mapping[str, str], batches: Sequence[Kept]) -> dict[TableName
             (t, name) for t, name in columns if fold(f"{t}.{name}") == fold(given)
         ]
         if not meant:
-            raise ConfigError(f"fix names {given!r}, which is no column of the rejected batch.")
+            raise ConfigError(f"fix names {given!r}, which is not a column of the rejected batch.")
         if len(meant) > 1:
             choices = " or ".join(repr(f"{table}.{name}") for table, name in meant)
             raise ConfigError(f"fix names {given!r}, which several tables have. Give {choices}.")
@@ -92,7 +92,7 @@ def _name_now(id_: str, kept: Kept, book: Rulebook) -> TableName:
     if kept["table_id"] is None:
         return then
     found = (table for table, table_id in book.table_ids.items() if table_id == kept["table_id"])
-    return next(found, None) or _refuse(id_, f"{then} has been dropped or made anew since")
+    return next(found, None) or _refuse(id_, f"{then} has been dropped or recreated since")
 
 
 def _staged(

@@ -36,7 +36,7 @@ def restore(
     if name in unreliable_tables(database, snapshot_id):
         raise ConfigError(
             f"{table} can't be restored to snapshot {snapshot_id}: {WHY_UNRELIABLE}. To take its "
-            "rows all the same, write a Query with AT (VERSION => …)."
+            "rows anyway, write a Query with AT (VERSION => …)."
         )
     not_null: tuple[str, ...] = ()
     if timeline.id_at(table, timeline.latest) is None:
@@ -84,6 +84,6 @@ def _last_passed(gate: Gate, timeline: Timeline, past: Past, table: TableName) -
         if past.at(commit.id).run_checks(selection).status != "failed":
             return commit.id
     raise ConfigError(
-        f"{table} has passed its checks at no gated commit that the lake still keeps. Give the "
-        "snapshot to restore."
+        f"The lake keeps no gated commit at which {table} passed its checks. Give the snapshot "
+        "to restore."
     )

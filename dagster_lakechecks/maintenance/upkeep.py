@@ -1,7 +1,7 @@
 """Compaction, expiry and the removal of unused files, safely beside running loads.
 
-Each step takes the lake's lock, under which alone a gated load has uncommitted files, and lets
-go of it again, so that loads wait for one step and not for the whole upkeep.
+A gated load has uncommitted files only while it holds the lake's lock, so each step takes that
+lock. It then releases it, so that loads wait for one step and not for the whole upkeep.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -61,7 +61,7 @@ class UpkeepReport:
             f"Files deleted: {self.old_files_deleted:,} old, {self.orphan_files_deleted:,} orphan."
         )
         if self.columns_mended:
-            summary += f" Columns with mended statistics: {self.columns_mended:,}."
+            summary += f" Columns with repaired statistics: {self.columns_mended:,}."
         if self.cache_files_deleted:
             summary += f" Cache files deleted: {self.cache_files_deleted:,}."
         if self.rejections_expired:
@@ -91,7 +91,7 @@ def upkeep(
         keep = _stored_age(database, stored, "expire_older_than") if keep is None else keep
         grace = _stored_age(database, stored, "delete_older_than") if grace is None else grace
         deleting.require_no_file_lost(database)
-        n_mended = statistics.mend_all(database)
+        n_repaired = statistics.mend_all(database)
         n_compacted, notes = _compact(database, commit, max_deleted)
         n_expired = _expire(database, commit, _ago(keep))
         gone = deleting.delete_files(database, _ago(grace), _ago(max(grace, YOUNGEST_ORPHAN)))
@@ -99,7 +99,7 @@ def upkeep(
         n_rejections = _expire_rejections(gate, _ago(keep))
     n_deleted, notes = (len(gone.old), len(gone.orphans)), [*notes, *gone.notes]
     return UpkeepReport(
-        n_compacted, n_expired, *n_deleted, tuple(notes), n_mended, n_cleared, n_rejections
+        n_compacted, n_expired, *n_deleted, tuple(notes), n_repaired, n_cleared, n_rejections
     )
 
 
@@ -117,7 +117,7 @@ def _ago(age: timedelta) -> datetime:
 
 
 def _stored_age(database: Database, stored: Sequence[StoredOption], name: str) -> timedelta:
-    """Snapshots belong to the whole lake, so a table's or a schema's option can only add to it."""
+    """Snapshots belong to the whole lake, so a table's or schema's option can only lengthen it."""
     held = [option for option in stored if option.name == name and option.value]
     ages = [] if any(option.scope is None for option in held) else [_DEFAULT_AGES[name]]
     for option in held:
@@ -153,7 +153,7 @@ def _compact(
         if max_deleted is None:
             return float(own or _DEFAULT_MAX_DELETED)
         if own and float(own) != max_deleted:
-            notes[f"max_deleted took the place of the rewrite_delete_threshold of {table}."] = None
+            notes[f"max_deleted overrode the rewrite_delete_threshold of {table}."] = None
         return max_deleted
 
     def run(function: str, table: TableName, **options: object) -> int:

@@ -18,6 +18,9 @@ from dagster_lakechecks.model.policy import Severity
 from dagster_lakechecks.model.validation import require_known
 from dagster_lakechecks.orchestration.credentials import conceal, reveal
 
+PLACES = ("path", "catalog", "postgres")
+"""The options that say where a lake is."""
+
 _IN_CONFIG: dict[Any, Any] = {
     str | os.PathLike[str] | None: str | None,
     str | Postgres | None: str | None,
@@ -66,7 +69,9 @@ OptionsAsConfig = _config_class(
     postgres=_optional(PostgresConfig, "What catalog=Postgres(…) becomes in Dagster's config."),
     s3=_optional(S3Config),
     schema_=_optional(
-        str, "The schema of assets that name none. Else their key's prefix, or main.", "schema"
+        str,
+        "For assets that name no schema. By default their key's prefix, or main.",
+        "schema",
     ),
 )
 

@@ -176,7 +176,9 @@ def input_instance(context: dg.InputContext) -> dg.DagsterInstance:
     return context.instance
 
 
-def asset_specs(asset: dg.AssetsDefinition | dg.SourceAsset) -> list[dg.AssetSpec]:
+def asset_specs(asset: dg.AssetsDefinition | dg.AssetSpec | dg.SourceAsset) -> list[dg.AssetSpec]:
+    if isinstance(asset, dg.AssetSpec):
+        return [asset]
     if isinstance(asset, dg.AssetsDefinition):
         return list(asset.specs)
     return [dg.AssetSpec(asset.key, metadata=asset.metadata, partitions_def=asset.partitions_def)]
@@ -240,9 +242,10 @@ def resolution_error(
     return ResolutionException(message)
 
 
-def at_key(context: dg.ResolutionContext, key: str | int) -> dg.ResolutionContext:
-    inner: dg.ResolutionContext = context.at_path(key)
-    return inner
+def at(context: dg.ResolutionContext, *path: str | int) -> dg.ResolutionContext:
+    for part in path:
+        context = context.at_path(part)
+    return context
 
 
 def yaml_document(context: dg.ResolutionContext) -> tuple[str, int] | None:
@@ -281,7 +284,7 @@ def place_of_attributes(context: dg.ComponentLoadContext) -> dg.ResolutionContex
     place = context.resolution_context
     if source := getattr(context.component_decl, "source_tree", None):
         place = place.with_source_position_tree(source.source_position_tree)
-    return at_key(place, "attributes")
+    return at(place, "attributes")
 
 
 def event_data(instance: dg.DagsterInstance, run_id: str, kind: dg.DagsterEventType) -> list[Any]:

@@ -13,7 +13,7 @@ import dagster as dg
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.orchestration import dagster_internals
-from dagster_lakechecks.orchestration.config import OptionsAsConfig
+from dagster_lakechecks.orchestration.config import PLACES, OptionsAsConfig
 from dagster_lakechecks.orchestration.credentials import reveal
 from dagster_lakechecks.orchestration.tables import AssetTable
 from dagster_lakechecks.rulebook.editing import Declaration
@@ -21,13 +21,8 @@ from dagster_lakechecks.rulebook.editing import Declaration
 if TYPE_CHECKING:
     from dagster_lakechecks.orchestration.resource import LakeResource
 
-StandingOf = Callable[["LakeResource"], list[Declaration]]
-_PLACES = ("path", "catalog", "postgres")
 
-
-def declarations_of(
-    gate: Gate, running: LakeResource, standing_of: StandingOf
-) -> Callable[[], list[Declaration]]:
+def declarations_of(gate: Gate, running: LakeResource) -> Callable[[], list[Declaration]]:
     """An asset that may be of another lake has no origin here, so only its names count."""
     step = dagster_internals.current_step()
 
@@ -46,7 +41,7 @@ def declarations_of(
         if is_sole and (step.has_assets_def or not lakes):
             schema = reveal(running.schema_)
             return [d for spec, _ in assets if (d := _declaration(spec, gate, schema))]
-        here = {key: _terms(lake, gate, running, standing_of) for key, lake in lakes.items()}
+        here = {key: _terms(lake, gate, running) for key, lake in lakes.items()}
         found = []
         for spec, used in assets:
             each = [terms and _declaration(spec, *terms) for terms in map(here.get, map(id, used))]
@@ -66,17 +61,17 @@ def _lakes(resources: Sequence[object]) -> list[LakeResource]:
 
 
 def _terms(
-    lake: LakeResource, gate: Gate, running: LakeResource, standing_of: StandingOf
+    resource: LakeResource, gate: Gate, running: LakeResource
 ) -> tuple[Gate, str | None] | None:
     """The standing rules and the schema of a resource, if it is for the running one's lake."""
     with suppress(ConfigError):  # another lake's variables need not be set
-        if all(reveal(getattr(lake, n)) == reveal(getattr(running, n)) for n in _PLACES):
-            standing = {each.table: each for each in standing_of(lake)}
-            return replace(gate, standing=standing), reveal(lake.schema_)
+        if all(reveal(getattr(resource, n)) == reveal(getattr(running, n)) for n in PLACES):
+            standing = {each.table: each for each in resource._standing()}
+            return replace(gate, standing=standing), reveal(resource.schema_)
     return None
 
 
 def _declaration(spec: dg.AssetSpec, gate: Gate, schema: str | None) -> Declaration | None:
-    with suppress(ConfigError):  # an asset that is no table may mean anything by `schema`
+    with suppress(ConfigError):  # an asset that is not a table may mean anything by `schema`
         return AssetTable.of_spec(spec, schema).with_rules(gate).declaration
     return None

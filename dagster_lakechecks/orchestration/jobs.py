@@ -60,7 +60,7 @@ def build_checks_job(
     ]
     if not (kinds or names):
         keys += [s.key for check in checks for s in check.check_specs if BACKLOG_KEY in s.metadata]
-    # A name is not an error, since another client may drop its view at any time.
+    # An unknown name is not an error, since another client may drop its view at any time.
     if missing := wanted - {fold(name_in_lake(spec)) for spec in specs}:
         dg.get_dagster_logger().warning(
             f"The job {name} names checks that the lake lacks: {', '.join(sorted(missing))}."
@@ -96,13 +96,7 @@ def build_checks_schedule(
         hourly = build_checks_schedule(checks, "0 * * * *", kinds="freshness")
     """
     job = build_checks_job(checks, name=name, kinds=kinds, names=names)
-    return dg.ScheduleDefinition(
-        job=job,
-        description=job.description,
-        cron_schedule=cron_schedule,
-        execution_timezone=execution_timezone,
-        default_status=default_status,
-    )
+    return _schedule(job, cron_schedule, execution_timezone, default_status)
 
 
 @typed
@@ -184,12 +178,18 @@ def build_upkeep_schedule(
     job = build_upkeep_job(
         name=name, keep=keep, grace=grace, max_deleted=max_deleted, resource_key=resource_key
     )
+    return _schedule(job, cron_schedule, execution_timezone, default_status)
+
+
+def _schedule(
+    job: Any, cron: str, timezone: str, status: dg.DefaultScheduleStatus
+) -> dg.ScheduleDefinition:
     return dg.ScheduleDefinition(
         job=job,
         description=job.description,
-        cron_schedule=cron_schedule,
-        execution_timezone=execution_timezone,
-        default_status=default_status,
+        cron_schedule=cron,
+        execution_timezone=timezone,
+        default_status=status,
     )
 
 

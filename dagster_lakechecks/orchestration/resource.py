@@ -20,6 +20,7 @@ from dagster_lakechecks.model.options import GateOptions
 from dagster_lakechecks.model.validation import require_known
 from dagster_lakechecks.orchestration import deployed
 from dagster_lakechecks.orchestration.config import (
+    PLACES,
     OptionsAsConfig,
     as_config,
     as_run_config,
@@ -69,7 +70,7 @@ class LakeResource(ThirdPartyResource, OptionsAsConfig):  # type: ignore[misc,va
             super().__init__(**self._as_config(options))
         if self.database != ":memory:":
             raise ConfigError("LakeResource takes no database. Give path, a folder, or catalog.")
-        if sum(place is not None for place in (self.path, self.catalog, self.postgres)) != 1:
+        if sum(getattr(self, place) is not None for place in PLACES) != 1:
             raise ConfigError(
                 "Give LakeResource exactly one of path (a folder for an embedded lake) and catalog "
                 "(what follows 'ducklake:' in an ATTACH, or a Postgres)."
@@ -154,9 +155,10 @@ class LakeResource(ThirdPartyResource, OptionsAsConfig):  # type: ignore[misc,va
         elif (key := (threading.get_ident(), repr(dict(self)))) in _open_blocks:
             yield cast("duckdb.DuckDBPyConnection", _open_blocks[key].cursor())
         else:
-            with self.gated_connection() as _open_blocks[key]:
+            with self.gated_connection() as connection:
+                _open_blocks[key] = connection
                 try:
-                    yield cast("duckdb.DuckDBPyConnection", _open_blocks[key])
+                    yield cast("duckdb.DuckDBPyConnection", connection)
                 finally:
                     del _open_blocks[key]
 
@@ -235,10 +237,7 @@ def opened(resource: LakeResource, *, only_to_read: bool = False) -> Iterator[Ga
         if resource._run_id and not only_to_read and gate.database.config.backend != "duckdb":
             resource._gate = _open_in_runs[key] = gate
         with gate.shared() as gate:  # the name is reused, so that no other hold outlasts the block
-            yield replace(
-                gate,
-                deployed=deployed.declarations_of(gate, resource, lambda each: each._standing()),
-            )
+            yield replace(gate, deployed=deployed.declarations_of(gate, resource))
 
 
 def default_schema(resource: LakeResource) -> str | None:

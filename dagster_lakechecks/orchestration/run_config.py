@@ -7,12 +7,12 @@ import dagster as dg
 
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.orchestration import dagster_internals
+from dagster_lakechecks.orchestration.config import PLACES
 from dagster_lakechecks.orchestration.credentials import reveal
 from dagster_lakechecks.orchestration.dagster_internals import PartialResource
 from dagster_lakechecks.orchestration.resource import LakeResource
 
 DefinedLake = LakeResource | PartialResource[Any]
-_PLACES = ("path", "catalog", "postgres")
 _SHAPING_CHECKS = ("schema", "alias", "severities")
 
 
@@ -22,7 +22,7 @@ def as_defined(lake: object, taker: str) -> tuple[LakeResource, bool]:
         return lake, True
     if not isinstance(lake, PartialResource) or not issubclass(lake.resource_cls, LakeResource):
         raise ConfigError(f"{taker} takes a LakeResource, not {type(lake).__name__}.")
-    if any(lake.data.get(name) is not None for name in _PLACES):
+    if any(lake.data.get(name) is not None for name in PLACES):
         return lake.resource_cls(**reveal(lake.data)), True
     known = {name: value for name, value in lake.data.items() if name in _SHAPING_CHECKS}
     return lake.resource_cls(path="unknown", **reveal(known)), False
@@ -38,13 +38,13 @@ def as_launched(nested: LakeResource, step: dg.OpExecutionContext) -> LakeResour
         return nested
     own, twins, changed = _options(nested), [], {}
     for key, kind, defined, launched in configs:
-        if not any(defined.get(name) for name in _PLACES):
+        if not any(defined.get(name) for name in PLACES):
             if key == "lake" and launched != defined:
                 changed[key] = kind(**launched)
             continue
         before = _options(kind(**defined))
         twins += [key] * (before == own)
-        if launched != defined and all(before[name] == own[name] for name in _PLACES):
+        if launched != defined and all(before[name] == own[name] for name in PLACES):
             changed[key] = kind(**launched)
     # Of two resources for one place, the one with the same options is meant.
     changed = {key: lake for key, lake in changed.items() if key in twins or not twins}

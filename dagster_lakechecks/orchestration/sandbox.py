@@ -15,7 +15,7 @@ from dagster_lakechecks.lake import Lake
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.validation import did_you_mean
 from dagster_lakechecks.orchestration import dagster_internals
-from dagster_lakechecks.orchestration.checks.factory import Asset, build_lake_checks
+from dagster_lakechecks.orchestration.checks.factory import Asset, as_assets, build_lake_checks
 from dagster_lakechecks.orchestration.dagster_internals import Evaluation
 from dagster_lakechecks.orchestration.io.manager import LakeIOManager
 from dagster_lakechecks.orchestration.resource import LakeResource
@@ -193,7 +193,7 @@ class Sandbox:
                 outcome = sandbox.materialize([customers])
             assert outcome.rejected and outcome.failed == {"customers__id__unique"}
         """
-        assets = [assets] if isinstance(assets, Asset) else list(assets)
+        assets = as_assets(assets)
         errors: list[BaseException] = []
 
         @dg.failure_hook

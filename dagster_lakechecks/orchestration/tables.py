@@ -129,7 +129,7 @@ def lake_table(
 
 
 def _require_one_way(columns: Mapping[str, str]) -> None:
-    """Every run applies them, so no name that they give may be one that they take away."""
+    """Every run applies the renames, so a new name must not also be an old one."""
     olds = [*map(fold, columns)]
     for old, new in columns.items():
         if not (old and new) or olds.count(fold(old)) > 1:
@@ -319,7 +319,7 @@ def _as_dbt_names_it(metadata: Mapping[str, Any]) -> dict[str, Any]:
 def table_name(
     path: Sequence[str], metadata: Mapping[str, Any], default_schema: str | None
 ) -> TableName:
-    """As dagster-duckdb names tables, but for the last resort."""
+    """As dagster-duckdb names tables, except that the fallback schema is `main`."""
     *prefix, name = path
     schema = plain(metadata, "schema") or default_schema or (prefix[-1] if prefix else "main")
     return TableName.parse((schema, (plain(metadata, TABLE_KEY) or {}).get("table", name)))

@@ -74,7 +74,7 @@ def orders(context: dg.AssetExecutionContext) -> pa.Table:
 
 
 def fetch_orders(day: date) -> list[dict]:
-    """Stands in for the web shop's API: 20 orders, the last from a buyer who is no customer."""
+    """Stands in for the web shop's API: 20 orders, the last from a buyer who is not a customer."""
     dice = random.Random(day.toordinal())
     buyers = [*dice.choices(range(1, 6), k=19), 99]
     return [

@@ -34,7 +34,7 @@ def read_rows(data: bytes, columns: Columns) -> list[dict]:
     """`columns` has, for each column, the function that reads one of its cells."""
     text = _decode(data)
     if "\0" in text:
-        raise UnreadableFile("It holds NUL characters, so it is no text, or not complete.")
+        raise UnreadableFile("It holds NUL characters, so it is not text, or is incomplete.")
     lines = _lines(text, _delimiter(text, columns))
     header = _header(lines, columns)
     rows = [_row(number, cells, header, columns) for number, cells in lines]
@@ -120,7 +120,7 @@ def _row(number: int, cells: list[str], header: list[str], columns: Columns) -> 
     if len(cells) != len(header):
         raise UnreadableFile(
             f"Line {number} has {len(cells)} cells, and the header {len(header)}. Complete the "
-            "line, or put quotes round a value that holds the delimiter."
+            "line, or put quotes around a value that holds the delimiter."
         )
     row = dict.fromkeys(columns)
     for name, cell in zip(header, cells, strict=True):

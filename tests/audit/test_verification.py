@@ -49,7 +49,7 @@ def test_a_rewritten_stamp_is_found(lake, lake_options, cars):
         lambda _, check: check.update(status="skipped", n_fail=None), hide=True
     )
     assert "leaves it out" in notes_after(lambda body, _: body["checks"].pop(0), hide=True)
-    assert "checks make that 'failed'" in notes_after(lambda b, _: b.update(status="passed"))
+    assert "checks give 'failed'" in notes_after(lambda b, _: b.update(status="passed"))
     assert "checks_failed" in notes_after(lambda *_: None, hide=True)
     assert "another rule" in notes_after(lambda _, check: check.update(rule="v1:0"))
     assert "no such check" in notes_after(lambda _, check: check.update(check="invented"))
@@ -127,7 +127,7 @@ def test_a_swapped_or_lost_file_is_found_though_the_caches_are_warm(lake_options
         files_of(lake, "bad")[0].unlink()
         for rules_file in file.parents[2].glob("_lakechecks/rules/*.parquet"):
             rules_file.unlink()
-        assert "rules of then can't be read" in str(lake.verify())
+        assert "snapshot's rules can't be read" in str(lake.verify())
 
 
 def test_files_are_still_watched_once_their_snapshots_have_expired(lake_options):

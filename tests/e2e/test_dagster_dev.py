@@ -117,7 +117,7 @@ def test_a_quarantine_shows_by_day_and_keeps_the_backlog_yellow(dev, page):
 
 def test_a_flagged_load_is_red_and_says_that_it_landed(dev, page):
     assert dev.launch("flagged_load").result.is_success
-    said = ("The load landed all the same", "Audi 100 LS")
+    said = ("The load landed anyway", "Audi 100 LS")
     assert dev.check(page, "cars", "cyl_known", *said) == "red"
     dev.visit(page, "assets/cars", "Landed, but flagged: 2 rows in cars")
     alert = re.compile(r"^Landed, but flagged.*\n- cyl_known.*\nRun: ", re.MULTILINE)

@@ -11,7 +11,7 @@ def values(lake, name="t"):
 
 def test_the_last_that_passed_is_gated_and_passed_as_a_whole(lake):
     lake.write("t", table(a=[1]))
-    with pytest.raises(ConfigError, match="at no gated commit"):
+    with pytest.raises(ConfigError, match="keeps no gated commit"):
         lake.restore("t", "last_passed")
     lake.add_checks("t", rules.expression("positive", "a > 0"))
     good = lake.write("t", table(a=[2]), mode="append").snapshot_id

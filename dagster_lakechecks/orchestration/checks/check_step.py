@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import dagster as dg
@@ -30,6 +30,7 @@ from dagster_lakechecks.orchestration.tables import AssetTable, plain
 from dagster_lakechecks.rules.kinds._kind import KINDS, Kind
 
 _REPEATED = "Not evaluated, since it judges loads. The last result stands: "
+_UNSEEN = "Rows were written outside the gate, so this check never saw them."
 
 
 def run(
@@ -59,7 +60,7 @@ class _Step:
     table: AssetTable
     specs: Sequence[dg.AssetCheckSpec]
     stack: ExitStack
-    went_round: bool = False
+    bypassed: bool = False
     """The table was written outside the gate during the run."""
 
     def evaluations(self) -> list[Evaluation]:
@@ -80,6 +81,8 @@ class _Step:
         unjudged = [name for name in map(name_in_lake, self.specs) if fold(name) not in judged]
         fresh = self._afresh(unjudged, partition) if unjudged else Report()
         found = {fold(result.name): result for result in fresh}
+        now = Occasion(None, [partition] if partition else (), fresh.snapshot_id)
+        shown = partial(evaluation, partition=partition, target=target)
         for spec in self.specs:
             name = fold(name_in_lake(spec))
             result = judged.get(name) or found.get(name)
@@ -89,33 +92,17 @@ class _Step:
                     "evaluated. Reload the definitions."
                 )
             elif verdict is not None and name in judged:
-                load = self._occasion(made[-1], verdict)
-                yield evaluation(spec.key, result, load, partition=partition, target=target)
-            elif self.went_round and result.status == "skipped" and _holds_code(spec):
+                yield shown(spec.key, result, self._occasion(made[-1], verdict))
+            elif self.bypassed and result.status == "skipped" and _holds_code(spec):
                 unseen = replace(result, status="errored", severity="warn", action="flag")
-                yield evaluation(
-                    spec.key,
-                    replace(
-                        unseen, note="Rows were written round the gate, and it never saw them."
-                    ),
-                    Occasion(None, [partition] if partition else (), fresh.snapshot_id),
-                    partition=partition,
-                    target=target,
-                )
+                yield shown(spec.key, replace(unseen, note=_UNSEEN), now)
             elif result.status == "skipped":
                 yield from self._last_result(spec, partition, target)
             else:
-                yield evaluation(
-                    spec.key,
-                    result,
-                    Occasion(None, [partition] if partition else (), fresh.snapshot_id),
-                    # What the gate let through in this run is not stopped afterwards.
-                    blocking=spec.blocking
-                    and result.action == "reject"
-                    and (verdict is None or self.went_round),
-                    partition=partition,
-                    target=target,
-                )
+                # What the gate let through in this run is not stopped afterwards.
+                was_gated = verdict is not None and not self.bypassed
+                blocking = spec.blocking and result.action == "reject" and not was_gated
+                yield shown(spec.key, result, now, blocking=blocking)
 
     @property
     def _run_is_partitioned(self) -> bool:
@@ -147,15 +134,15 @@ class _Step:
             verdict = Report(tuple(decode_results(encoded)), plain(metadata, SNAPSHOT_KEY))
             if COMMITS_KEY not in metadata:
                 return verdict
-        # The asset wrote for itself, and may have gone round the gate too.
+        # The asset wrote for itself, and may have bypassed the gate too.
         run = self.context.instance.get_run_record_by_id(self.context.run.run_id)
         if not (run and (start := run.start_time) and self._gate):
             return None
         database, name = self._gate.database, self.table.name
         with database.translating_errors(f"read the history of {name}"):
             chain = Chain.at(database, database.metadata.latest())
-            self.went_round = chain.has_ungated_change(name, lambda c: c.time.timestamp() >= start)
-            if verdict is not None and self.went_round:  # views are counted anew, loads can't be
+            self.bypassed = chain.has_ungated_change(name, lambda c: c.time.timestamp() >= start)
+            if verdict is not None and self.bypassed:  # views are counted anew, loads can't be
                 failed = tuple(result for result in verdict.failures if result.sql is None)
                 return replace(verdict, results=failed)
             if verdict is not None:
@@ -165,7 +152,7 @@ class _Step:
             return None
         # Only this run's own stamp is sure to be of its partition.
         is_own = (last.stamp.dagster or {}).get("run_id") == self.context.run.run_id
-        # Rows that came earlier, and perhaps round the gate, were not judged with a load.
+        # Rows that came earlier, and perhaps outside the gate, were not judged with a load.
         judged = all(r.scope == "table" or r.n_fail == r.n_new for r in last.stamp.report)
         vouches = judged and (is_own or not self.table.partitions_def)
         return replace(last.stamp.report, snapshot_id=last.id) if vouches else None
@@ -197,11 +184,11 @@ class _Step:
     def _last_result(
         self, spec: dg.AssetCheckSpec, partition: str | None, target: Target | None
     ) -> Iterator[Evaluation]:
-        """A rule about loads keeps its last result until the next load."""
+        """A load rule keeps its last result until the next load."""
         last = dagster_internals.last_evaluation(self.context.instance, spec.key, partition)
         if last is None:
             self.context.log.info(
-                f"{name_in_lake(spec)} judges loads, and no earlier result was found to repeat."
+                f"{name_in_lake(spec)} is a load rule, and no earlier result was found to repeat."
             )
             return
         yield Evaluation(

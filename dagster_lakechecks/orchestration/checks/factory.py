@@ -31,7 +31,7 @@ from dagster_lakechecks.orchestration.checks.naming import (
     name_in_lake,
 )
 from dagster_lakechecks.orchestration.checks.ordering import StepGraph
-from dagster_lakechecks.orchestration.checks.sentences import code, escaped
+from dagster_lakechecks.orchestration.checks.sentences import code, escaped, some
 from dagster_lakechecks.orchestration.resource import LakeResource, default_schema
 from dagster_lakechecks.orchestration.run_config import DefinedLake, as_defined
 from dagster_lakechecks.orchestration.tables import TABLE_KEY, AssetTable
@@ -60,7 +60,7 @@ def build_lake_checks(
         defs = dg.Definitions(assets=assets, asset_checks=checks, resources={"lake": resource})
     """
     known, is_placed = as_defined(lake, "build_lake_checks")
-    listed = [assets] if isinstance(assets, Asset) else list(assets)
+    listed = as_assets(assets)
     tables = asset_tables(known, listed)
     checks = (
         checks_of_run(known, tables) if is_placed else checks_in_force(known, [], tables.values())
@@ -87,15 +87,14 @@ def list_left_behind(lake: DefinedLake, assets: Iterable[Asset]) -> list[Check]:
 
 def build_from_stored(
     lake: LakeResource,
-    assets: Iterable[Asset],
+    assets: Sequence[Asset],
     stored: Sequence[Check],
     *,
     resource_key: str = "lake",
 ) -> list[dg.AssetChecksDefinition]:
     """Like `build_lake_checks`, from a list that was read earlier. It does not open the lake."""
-    listed = [assets] if isinstance(assets, Asset) else list(assets)
-    tables = asset_tables(lake, listed)
-    return _build(listed, tables, checks_in_force(lake, stored, tables.values()), resource_key)
+    tables = asset_tables(lake, assets)
+    return _build(assets, tables, checks_in_force(lake, stored, tables.values()), resource_key)
 
 
 def _build(
@@ -119,7 +118,7 @@ def _build(
         if not _can_have_checks(key):
             raise ConfigError(
                 f"Dagster can't put checks on the asset {key.to_user_string()!r}. Spell its key "
-                "with letters, digits and _, as no word that Dagster reserves, and give it "
+                "with letters, digits and _, avoid the words that Dagster reserves, and give it "
                 f"lake_table(table={name.name!r})."
             )
         specs = []
@@ -148,8 +147,12 @@ def _shown_by_dagster_dbt(
     return {fold(name_in_lake(spec, names.get(spec.asset_key))) for spec in specs}
 
 
+def as_assets(assets: Asset | Iterable[Asset]) -> list[Asset]:
+    return [assets] if isinstance(assets, Asset) else list(assets)
+
+
 def asset_tables(lake: LakeResource, assets: Iterable[Asset]) -> dict[TableName, AssetTable]:
-    listed = [assets] if isinstance(assets, Asset) else list(assets)
+    listed = as_assets(assets)
     specs = [spec for asset in listed for spec in _specs(asset)]
     written = {key for asset in listed for key in dagster_internals.written_keys(asset)}
     return _tables(specs, written, default_schema(lake))
@@ -167,7 +170,7 @@ def _specs(asset: Asset) -> list[dg.AssetSpec]:
             f"build_lake_checks takes assets and AssetSpecs, not {asset!r}. For a table that "
             "Dagster does not write, give dg.AssetSpec('its_name')."
         )
-    return [asset] if isinstance(asset, dg.AssetSpec) else dagster_internals.asset_specs(asset)
+    return dagster_internals.asset_specs(asset)
 
 
 def _tables(
@@ -197,10 +200,9 @@ def _place(
         else:
             homeless.append(f"{check.name} (on {check.owner or 'no table'})")
     if homeless:
-        more = f" and {len(homeless) - 10:,} more" if len(homeless) > 10 else ""
         warnings.warn(
             f"These checks read none of the assets given to build_lake_checks, so they are not "
-            f"shown with them: {', '.join(homeless[:10])}{more}. They still gate their tables. "
+            f"shown with them: {some(homeless)}. They still gate their tables. "
             "List an AssetSpec for a table to show its checks.",
             stacklevel=5,
         )

@@ -4,7 +4,7 @@ Dagster shows descriptions as Markdown, so the lake's text goes through `escaped
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,8 +18,9 @@ _MARKUP = re.compile(
         | (?<=\S)[*~] | [*~](?=\S) | (?<![^\W_])_ | _(?![^\W_])""",
     re.VERBOSE,
 )
-"""Only where a sign would act, so that `0 < hp` and `order_id` read the same in a log."""
+"""Only where Markdown would act on it, so that `0 < hp` and `order_id` read the same in a log."""
 _ROWS_SHOWN = 5
+_MOST_NAMES = 10
 _NOT_KEPT = 'The load was not kept. To keep the next one, give the lake `keep_rejected="a/folder"`.'
 
 
@@ -70,7 +71,7 @@ def how_to_retry(table: TableName) -> str:
     name = parts if "." in "".join(parts) else ".".join(parts)
     call = code(f"lake.retry_quarantined({name!r})")
     return (
-        f"Once the cause is mended, {call} sends quarantined rows through the gate again. "
+        f"Once the cause is fixed, {call} sends quarantined rows through the gate again. "
         "For a merge, give it the same `key` and `sequence_by`."
     )
 
@@ -78,6 +79,12 @@ def how_to_retry(table: TableName) -> str:
 def partition_range(keys: Sequence[str]) -> str:
     first, last = min(keys), max(keys)
     return first if first == last else f"{first} to {last} ({len(keys):,} partitions)"
+
+
+def some(names: Iterable[str]) -> str:
+    listed = sorted(names)
+    more = len(listed) - _MOST_NAMES
+    return ", ".join(listed[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def escaped(text: str) -> str:
@@ -128,7 +135,7 @@ def _consequences(result: CheckResult, occasion: Occasion) -> list[str]:
     if occasion.load is None or result.ok:
         return []
     if not (result.n_quarantined and result.table):
-        return ["The load landed all the same."]
+        return ["The load landed anyway."]
     return [
         f"The load landed without {counted(result.n_quarantined, 'row')}, now quarantined in "
         f"{code(quarantine_of(result.table))}. `query` returns what was set aside.",

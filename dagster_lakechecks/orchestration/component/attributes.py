@@ -15,11 +15,11 @@ from dagster_lakechecks.model.policy import Severity
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.component.yaml_source import (
-    at,
     pointing_at,
     require_unambiguous,
     resolve_option,
 )
+from dagster_lakechecks.orchestration.dagster_internals import at
 from dagster_lakechecks.orchestration.resource import LakeResource
 from dagster_lakechecks.orchestration.tables import TABLE_KEY, lake_table, unfolded
 from dagster_lakechecks.rulebook.book import Rulebook
@@ -47,7 +47,7 @@ class TableModel(dg.Model):
 
     key: str | None = pydantic.Field(default=None, description="Its asset key, as shop/orders.")
     description: str | None = None
-    sealed: bool = pydantic.Field(default=False, description="Refuse writes round the gate.")
+    sealed: bool = pydantic.Field(default=False, description="Refuse writes that bypass the gate.")
     renamed_from: str | None = pydantic.Field(default=None, description="The table's old name.")
     renamed_columns: dict[str, str] = pydantic.Field(
         default={}, description="The new names of columns, by their old ones."
@@ -123,10 +123,11 @@ def resolve_tables(
     """Nothing here is a template, so that SQL and values stay as they were typed."""
     tables: dict[TableName, Listed] = {}
     for text, model in models.items():
-        place = dagster_internals.at_key(context, text)
+        place = at(context, text)
+        places = tuple(at(place, "rules", index) for index in range(len(model.rules)))
         declared = []
-        for index, mapping in enumerate(model.rules):
-            with pointing_at(at(place, "rules", index)):
+        for rule_place, mapping in zip(places, model.rules, strict=True):
+            with pointing_at(rule_place):
                 declared.append(from_mapping(mapping))
         with pointing_at(place):
             name = TableName.parse(text, schema or "main")
@@ -135,7 +136,6 @@ def resolve_tables(
             given = model.model_dump(include={"sealed", "renamed_from", "renamed_columns"})
             options = unfolded(lake_table(**given)[TABLE_KEY])
         key = dg.AssetKey(model.key.split("/")) if model.key else None
-        places = tuple(at(place, "rules", index) for index in range(len(declared)))
         tables[name] = Listed(name, key, model.description, tuple(declared), place, options, places)
     return tables
 

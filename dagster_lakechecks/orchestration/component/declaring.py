@@ -79,9 +79,9 @@ def build_storing_job(
     def step(context: dg.OpExecutionContext) -> None:
         options = CommitOptions(message="Store the rules of defs.yaml", is_housekeeping=True)
         with opened(getattr(context.resources, resource_key)) as gate:
-            renames.bring_about(gate, wanted, options)
+            renames.catch_up(gate, wanted, options)
             book = gate.book()
-            ours = [_without_dbts(declaration, book) for declaration in wanted]
+            ours = [_without_dbt_tests(declaration, book) for declaration in wanted]
             store = rule_changes.declare(ours, "No rule was stored")
             commit = gate.run([store], "store the rules", options)
         context.log.info(str(commit.report) if commit.changed else "The lake has these rules.")
@@ -93,8 +93,8 @@ def build_storing_job(
     return job
 
 
-def _without_dbts(declaration: Declaration, book: Rulebook) -> Declaration:
-    """A test that dbt has stored stays dbt's. As ours it would go when a manifest lacks its SQL."""
+def _without_dbt_tests(declaration: Declaration, book: Rulebook) -> Declaration:
+    """Leave out the tests that dbt has stored. We would drop one when a manifest lacks its SQL."""
     held = origin_of("dbt", declaration.table)
     theirs = [entry.record.rule for entry in book if entry.record.origin == held]
     return replace(declaration, rules=tuple(r for r in declaration.rules if r not in theirs))

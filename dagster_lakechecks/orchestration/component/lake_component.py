@@ -25,7 +25,8 @@ from dagster_lakechecks.orchestration.component.attributes import (
 )
 from dagster_lakechecks.orchestration.component.inventory import Inventory
 from dagster_lakechecks.orchestration.component.placement import Placement
-from dagster_lakechecks.orchestration.component.yaml_source import at, pointing_at
+from dagster_lakechecks.orchestration.component.yaml_source import pointing_at
+from dagster_lakechecks.orchestration.dagster_internals import at
 from dagster_lakechecks.orchestration.io.manager import LakeIOManager
 from dagster_lakechecks.orchestration.jobs import (
     build_checks_schedule,
@@ -142,7 +143,7 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
     io_manager_key: str | None = None
     assets_from: Annotated[
         list[str] | None,
-        _literal("Where in the defs folder this lake's assets are. Else anywhere."),
+        _literal("The paths in the defs folder that hold this lake's assets."),
     ] = None
     defs_state: ResolvedDefsStateConfig = field(
         default_factory=DefsStateConfigArgs.local_filesystem
@@ -238,7 +239,7 @@ class LakeComponent(dg.StateBackedComponent, dg.Resolvable):
         checks: list[dg.AssetChecksDefinition],
         inventory: Inventory,
     ) -> None:
-        """It is no error, since another client may drop its view at any time."""
+        """It is not an error, since another client may drop its view at any time."""
         shown = (name_in_lake(spec) for check in checks for spec in check.check_specs)
         known = {fold(name) for name in (*shown, *(check.name for check in inventory.checks))}
         for name in self.severities:

@@ -41,14 +41,11 @@ class Placement:
     gated: set[TableName] = field(default_factory=set)
     """The tables that an asset loads through this lake's resource."""
     renamed: set[TableName] = field(default_factory=set)
-    """The old names of tables, which the lake has until their first run. They are no assets."""
+    """The old names of tables, which the lake has until their first run. They get no asset."""
 
     def adopt(self, assets: Iterable[Asset]) -> None:
         """Take those of the project's assets that are tables of this lake."""
-        each = [
-            (a, [a] if isinstance(a, dg.AssetSpec) else dagster_internals.asset_specs(a))
-            for a in assets
-        ]
+        each = [(asset, dagster_internals.asset_specs(asset)) for asset in assets]
         options = [(name, listed.options) for name, listed in self.listed.items()]
         options += [
             (table_name(spec.key.path, spec.metadata, self.schema), own)
@@ -131,10 +128,7 @@ class Placement:
             uses_lake = self.resource_key in asset.required_resource_keys
             is_known = name in self._wanted or (uses_lake and name in self.inventory.tables)
             return name if is_known else by_key
-        manager, label = (
-            dagster_internals.writes_through(asset, spec.key),
-            spec.key.to_user_string(),
-        )
+        manager = dagster_internals.writes_through(asset, spec.key)
         if manager == self.io_manager_key:
             self.gated.add(name)
             return name
@@ -145,6 +139,7 @@ class Placement:
             return table
         listed = self.listed.get(by_key or name)
         if listed and listed.rules and manager and (by_key or TABLE_KEY in spec.metadata):
+            label = spec.key.to_user_string()
             with pointing_at(listed.place):
                 raise ConfigError(
                     f"These rules would not gate the asset {label}, because the IO manager "

@@ -9,7 +9,8 @@ import dagster as dg
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.model.rule import Rule
 from dagster_lakechecks.orchestration.component.attributes import Listed, warn_at
-from dagster_lakechecks.orchestration.component.yaml_source import at, pointing_at
+from dagster_lakechecks.orchestration.component.yaml_source import pointing_at
+from dagster_lakechecks.orchestration.dagster_internals import at
 from dagster_lakechecks.rules.formats import readers
 
 

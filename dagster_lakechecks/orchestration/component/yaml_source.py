@@ -9,13 +9,8 @@ import dagster as dg
 
 from dagster_lakechecks.model.errors import ConfigError, LakeChecksError
 from dagster_lakechecks.orchestration import dagster_internals
+from dagster_lakechecks.orchestration.dagster_internals import at
 from dagster_lakechecks.rules.formats import yaml_rules
-
-
-def at(context: dg.ResolutionContext, *path: str | int) -> dg.ResolutionContext:
-    for part in path:
-        context = dagster_internals.at_key(context, part)
-    return context
 
 
 @contextmanager
@@ -32,10 +27,7 @@ def resolve_option(context: dg.ResolutionContext, value: Any) -> Any:
     if isinstance(value, dict):
         if value.keys() == {"env"}:
             return (dg.EnvVar.int if context.path[-1] == "port" else dg.EnvVar)(str(value["env"]))
-        return {
-            key: resolve_option(dagster_internals.at_key(context, key), item)
-            for key, item in value.items()
-        }
+        return {key: resolve_option(at(context, key), item) for key, item in value.items()}
     if isinstance(value, list):
         return [resolve_option(at(context, i), item) for i, item in enumerate(value)]
     if not isinstance(value, str) or "{{" not in value:
@@ -48,7 +40,7 @@ def resolve_option(context: dg.ResolutionContext, value: Any) -> Any:
 
 
 def require_unambiguous(context: dg.ResolutionContext) -> None:
-    """Refuse what YAML reads, in silence, as other than it looks. It could lose a rule."""
+    """Refuse YAML that does not mean what it seems to, such as a repeated key."""
     if (place := dagster_internals.yaml_document(context)) is None:
         return
     file, line = place

@@ -22,7 +22,7 @@ from dagster_lakechecks.orchestration.tables import WRITE_OPTIONS, AssetTable, O
 
 log = logging.getLogger(__name__)
 
-# The rules come as a declaration. One id would make a body's second append count as its first.
+# The rules come as a declaration. With the asset's load id, a second append would be skipped.
 _NEVER_CARRIED = {"checks", "load_id"}
 _OF_A_MODE = {"mode", "key", "sequence_by", "delete_when"}
 
@@ -48,7 +48,7 @@ def before_input(gate: Gate, schema: str | None, key: dg.AssetKey | None) -> Non
 
 def _catch_up(gate: Gate, step: dg.OpExecutionContext, outputs: Mapping[TableName, Output]) -> None:
     options = loads.commit_options(list(outputs.values()), step.run)
-    renames.catch_up(gate, [output.table for output in outputs.values()], options)
+    renames.catch_up(gate, [output.table.declaration for output in outputs.values()], options)
 
 
 @contextmanager
@@ -75,7 +75,7 @@ def warning_of_ungated_writes(gate: Gate, schema: str | None) -> Iterator[None]:
 
 
 class _Rejected(ChecksFailed, dg.Failure):
-    """The body may catch it as before, and Dagster shows it as it shows the IO manager's."""
+    """The body can catch it as `ChecksFailed`, and Dagster shows it as a `Failure`."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ Opener = Callable[[], AbstractContextManager[Gate]]
 
 
 def stream(opened: Opener, target: Path, events: Iterable[Any]) -> Iterator[Any]:
-    """The lake is opened only once dbt has ended, which may have its file to itself."""
+    """The lake is opened only once dbt has ended, since dbt may hold a lock on its file."""
     step = dagster_internals.current_step()
     if step is None or not step.has_assets_def:
         raise ConfigError("stream_dbt is for the body of a @dbt_assets function.")
@@ -68,9 +68,8 @@ class _DbtRun:
             self.built.append(key := self.step.asset_key_for_output(event.output_name))
             for node, verdict in self._verdicts():
                 if node == key and isinstance(verdict, Commit):
-                    metadata = loads.of_verdict(verdict.report) | {
-                        SNAPSHOT_KEY: verdict.snapshot_id
-                    }
+                    metadata = loads.of_verdict(verdict.report)
+                    metadata[SNAPSHOT_KEY] = verdict.snapshot_id
                     loads.add_to_materialization(self.step, key, metadata)
 
     def conclude(self, gate: Gate, has_failed: bool) -> list[dg.Failure]:
@@ -91,7 +90,7 @@ class _DbtRun:
         return [failure(gate, self.step, [outputs[k]], v.report, v) for k, v in rejections.items()]
 
     def _show(self, output: Output, commits: Sequence[Commit], has_failed: bool) -> None:
-        """The checks that no one else will: the step of the lake's own follows only a success."""
+        """Report the tests that dbt did not run, and after a failure the lake's own checks too."""
         step, table = self.step, output.table
         assert table.key
         latest = {fold(r.name): (r, c.snapshot_id) for c in commits for r in c.report}

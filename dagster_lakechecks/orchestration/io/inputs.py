@@ -11,7 +11,7 @@ import pyarrow as pa
 from dagster_lakechecks.catalog.data_frames import as_pandas, as_polars, class_named
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName
-from dagster_lakechecks.sql.quoting import identifier
+from dagster_lakechecks.sql.quoting import identifiers
 
 _ROWS_PER_BATCH = 122_880
 
@@ -71,7 +71,7 @@ def _lazy_polars(query: InputQuery) -> object:
     def scan(
         columns: list[str] | None, predicate: Any, n_rows: int | None, _: int | None
     ) -> Iterator[Any]:
-        listed = ", ".join(map(identifier, columns)) if columns else "*"
+        listed = identifiers(columns or ()) or "*"
         limit = "" if n_rows is None else f" LIMIT {n_rows:d}"
         with query.connect() as connection:
             connection.execute(f"SELECT {listed} FROM ({query.select}){limit}")

@@ -41,7 +41,7 @@ def load(gate: Gate, outputs: Sequence[Output]) -> tuple[Commit, list[dict[str, 
         if step and table.key:
             require_same_table(dagster_internals.check_specs(step, table.key), table.name)
     options = commit_options(outputs, run)
-    renames.catch_up(gate, [output.table for output in outputs], options)
+    renames.catch_up(gate, [output.table.declaration for output in outputs], options)
     writes = [_write(gate, output, run) for output in outputs]
     try:
         commit = gate.load(writes, options)
@@ -102,8 +102,8 @@ def add_to_materialization(
     results = {fold(r.name): r for r in _results(earlier)}
     for result in _results(metadata):
         before = results.get(fold(result.name))
-        is_mended = result.scope == "table" or (result.sql and not result.n_fail)
-        if before is None or before.ok or not result.ok or (is_mended and not before.n_quarantined):
+        is_fixed = result.scope == "table" or (result.sql and not result.n_fail)
+        if before is None or before.ok or not result.ok or (is_fixed and not before.n_quarantined):
             results[fold(result.name)] = result
     merged = {**metadata, **of_verdict(Report(tuple(results.values())))}
     for name in (*_COUNTS, summaries.SUMMARY_KEY):
@@ -115,10 +115,10 @@ def add_to_materialization(
     dagster_internals.add_asset_metadata(step, key, kept)
 
 
-def join_the_bodys(
+def merge_with_body_commits(
     step: dg.OpExecutionContext, key: dg.AssetKey, metadata: Mapping[str, Any]
 ) -> None:
-    """What an asset's body has added would otherwise win over its output's metadata."""
+    """Metadata from the commits of an asset's body would otherwise replace its output's."""
     if evaluations.COMMITS_KEY in dagster_internals.asset_metadata(step, key):
         add_to_materialization(step, key, metadata)
 

@@ -100,8 +100,8 @@ class LakeIOManager(dg.ConfigurableIOManager):
             commit, (metadata,) = loads.load(gate, [output])
         if step and table.key:
             dagster_internals.set_data_version(step, table.key, str(commit.snapshot_id))
-            loads.join_the_bodys(step, table.key, metadata)
-        # The asset may give Dagster's standard entries and a summary. The rest is the gate's word.
+            loads.merge_with_body_commits(step, table.key, metadata)
+        # The asset may override Dagster's standard entries and the summary, but no others.
         given = context.output_metadata
         own = {name for name in given if name.startswith("dagster/") or name == SUMMARY_KEY}
         context.add_output_metadata({k: v for k, v in metadata.items() if k not in own})

@@ -55,7 +55,7 @@ def write(
     commit, described = loads.load(gate, list(outputs.values()))
     if step := dagster_internals.current_step():
         for key, metadata in zip(outputs, described, strict=True):
-            loads.join_the_bodys(step, key, metadata)
+            loads.merge_with_body_commits(step, key, metadata)
     return [
         dg.MaterializeResult(
             asset_key=key,

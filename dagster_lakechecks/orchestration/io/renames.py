@@ -1,7 +1,7 @@
 """The renames that an asset declares, and the rules that an asset has left behind."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -17,20 +17,17 @@ from dagster_lakechecks.model.errors import ConfigError, LakeChecksError
 from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.model.options import CommitOptions
 from dagster_lakechecks.orchestration import dagster_internals
-from dagster_lakechecks.orchestration.tables import AssetTable
 from dagster_lakechecks.rulebook.renaming import TableDeclaration, asset_of
 from dagster_lakechecks.sql.renaming import Rename
 
 log = logging.getLogger(__name__)
 
 
-def catch_up(gate: Gate, tables: Sequence[AssetTable], options: CommitOptions) -> None:
-    """Before a step writes, give its tables and their columns the names that it declares."""
-    bring_about(gate, [table.declaration for table in tables], options)
+def catch_up(gate: Gate, tables: Iterable[TableDeclaration], options: CommitOptions) -> None:
+    """Give tables and their columns their declared names.
 
-
-def bring_about(gate: Gate, tables: Iterable[TableDeclaration], options: CommitOptions) -> None:
-    """Each in a commit of its own, which stays if the load that follows is rejected."""
+    Each table gets a commit of its own, which stays if the load that follows is rejected.
+    """
     for declared in (declared for declared in tables if declared.old_names):
         purpose = f"give {declared.table} its declared names"
         with gate.database.translating_errors(purpose), gate.database.session() as session:

@@ -112,7 +112,7 @@ def _evaluations(
 
 
 def _offering(result: CheckResult, in_lake: CheckResult | None) -> CheckResult:
-    """With a query only if the table has failing rows without the load, and its new columns."""
+    """Keep a query only where it finds rows in the table as it is after the rollback."""
     return replace(result, query=in_lake.query if in_lake and in_lake.n_fail else None)
 
 

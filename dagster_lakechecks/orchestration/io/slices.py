@@ -51,7 +51,7 @@ def table_at(
 
 
 def time_of(database: Database, snapshot: int) -> dg.MetadataValue[float] | None:
-    """With its id, it tells a snapshot from another lake's. None where there is no such one."""
+    """A snapshot's time, which tells it from another lake's of that id. None if it is gone."""
     with database.translating_errors(f"read snapshot {snapshot}"):
         found = database.metadata.snapshots(snapshot, snapshot)
     return dg.MetadataValue.timestamp(found[0].time) if found else None

@@ -23,7 +23,7 @@ _RUNS_PER_TICK = 100
 _SECONDS_PER_TICK = 20  # Dagster gives up on a tick after 60, and would not keep its cursor
 
 Cursor = dict[str, list[int]]
-"""For each way to end a run: the last such event dealt with, and the alerts sent of the next."""
+"""By the way a run ends: the id of the last event handled, and the next one's alerts sent."""
 
 
 @typed

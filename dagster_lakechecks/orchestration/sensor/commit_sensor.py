@@ -13,6 +13,7 @@ from dagster_lakechecks.model.names import TableName, quarantine_of
 from dagster_lakechecks.model.typed import typed
 from dagster_lakechecks.orchestration.checks.factory import Asset, asset_tables
 from dagster_lakechecks.orchestration.checks.naming import digest
+from dagster_lakechecks.orchestration.checks.sentences import some
 from dagster_lakechecks.orchestration.resource import LakeResource, default_schema, opened
 from dagster_lakechecks.orchestration.run_config import DefinedLake, as_defined
 from dagster_lakechecks.orchestration.sensor import unloaded
@@ -20,7 +21,7 @@ from dagster_lakechecks.orchestration.sensor.cursor import Cursor
 from dagster_lakechecks.orchestration.sensor.hold import ROUND_TAG, Hold
 from dagster_lakechecks.orchestration.sensor.news import News, read_news
 from dagster_lakechecks.orchestration.sensor.reporter import Reporter
-from dagster_lakechecks.orchestration.sensor.watch import Checks, Watch, some
+from dagster_lakechecks.orchestration.sensor.watch import Checks, Watch
 
 SNAPSHOT_TAG = "lakechecks/snapshot"
 COMMITS_PER_TICK = 1000
@@ -144,12 +145,11 @@ class _Tick:
         database, text = self._database, self._context.cursor
         cursor = Cursor.parse(text) if text else None
         replaced = cursor is not None and not cursor.is_of(database)
+        skipped = False
         if cursor is None or replaced:
             # The newest page stands for the whole past, which may be long.
             latest = database.metadata.latest()
             cursor, skipped = Cursor(max(0, latest - COMMITS_PER_TICK)), latest > COMMITS_PER_TICK
-        else:
-            skipped = False
         wanted, reported = self._checks.names_read, self._reporter.reported
         news = read_news(database, cursor.snapshot + 1, COMMITS_PER_TICK, wanted, reported)
         if news and (replaced or skipped):
@@ -162,7 +162,7 @@ class _Tick:
         cursor = replace(cursor, snapshot=news.last.id, time=news.last.time.isoformat())
         if self._hold is None:
             return cursor
-        # Not the job's own tables: a job that writes round the gate would start itself for ever.
+        # Not the job's own tables: a job that bypasses the gate would start itself for ever.
         own, keys = self._hold.outputs.keys(), self._watch.keys
         due = {keys[t].to_user_string(): commit.id for t, commit in changed.items() if t not in own}
         read = {name for check in concerned for name in self._checks.all[check].reading.lookups}

@@ -45,7 +45,7 @@ class Cursor:
         return json.dumps(asdict(self))
 
     def is_of(self, database: Database) -> bool:
-        """False where the catalog was made anew, or put back from a backup."""
+        """False where the catalog was created again, or restored from a backup."""
         found = database.metadata.snapshots(self.snapshot, limit=1)
         if not found:
             return False

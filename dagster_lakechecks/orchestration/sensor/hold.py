@@ -15,10 +15,11 @@ import dagster as dg
 from dagster_lakechecks.checking.stamps import Chain
 from dagster_lakechecks.model.names import TableName
 from dagster_lakechecks.orchestration import dagster_internals
+from dagster_lakechecks.orchestration.checks.sentences import some
 from dagster_lakechecks.orchestration.sensor import unloaded
 from dagster_lakechecks.orchestration.sensor.cursor import Cursor
 from dagster_lakechecks.orchestration.sensor.news import read_news
-from dagster_lakechecks.orchestration.sensor.watch import Checks, some
+from dagster_lakechecks.orchestration.sensor.watch import Checks
 from dagster_lakechecks.orchestration.tables import AssetTable
 from dagster_lakechecks.rulebook.book import Entry, read_check
 from dagster_lakechecks.sql.quoting import qualified
@@ -44,7 +45,7 @@ class Hold:
 
     @cached_property
     def outputs(self) -> dict[TableName, AssetTable]:
-        """The tables that the job writes. An asset that is no table may be named like an input."""
+        """The tables that the job writes. An asset that is not a table may have an input's name."""
         specs = dagster_internals.assets_of_job(self.checks.repository, self.job)
         watched = self.checks.watch.keys
         return {
@@ -73,7 +74,7 @@ class Hold:
         return Round(cursor.snapshot, guards, tag)
 
     def reason_to_wait(self, cursor: Cursor) -> str | None:
-        """Nothing if the job may start, and None if that takes a new round."""
+        """Empty if the job may start, and None if the guards must run again first."""
         if not (guards := self.guards(cursor)):
             return ""
         last = Round(*cursor.round) if cursor.round else None
@@ -86,7 +87,7 @@ class Hold:
         runs = [record.dagster_run for record in self.instance.get_run_records(tagged)][::-1]
         passed = self._verdicts(runs, guards) | dict.fromkeys(touched, True)
         if not (waiting := [name for name in guards if not passed.get(name)]):
-            # Its release comes late, and a pass that depends on the clock may be over.
+            # Time has passed since the round, so a pass that depends on the clock may be stale.
             return None if touched and any(map(_may_move, guards.values())) else ""
         has_ended = bool(runs) and all(run.is_finished for run in runs)
         if has_ended and self._passed_since(waiting):
@@ -100,7 +101,7 @@ class Hold:
     def is_left_to_the_job(self, entry: Entry) -> bool:
         """A check of a table that the job writes may pass only after it.
 
-        It stops the job's own run instead, unless that load is let off older rows or failures.
+        It stops the job's own run instead, unless that load ignores older rows or only flags.
         """
         table = self.outputs.get(entry.owner) if entry.owner else None
         options = table.options if table else {}
@@ -130,7 +131,7 @@ class Hold:
         )
 
     def _touched(self, guards: dict[str, Entry], since: int) -> list[str]:
-        """By anyone: a run of Dagster's can mend the data, or flag a row."""
+        """The guards that any commit since may have changed, also a commit of a Dagster run."""
         checks = self.checks
         news = read_news(
             checks.gate.database, since + 1, _MOST_COMMITS, checks.names_read, lambda _: ()

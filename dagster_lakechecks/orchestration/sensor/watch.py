@@ -1,6 +1,6 @@
-"""What a commit sensor watches, and how the lake's checks stand to Dagster's at one tick."""
+"""What a commit sensor watches, and how the lake's checks compare with Dagster's."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,10 +11,9 @@ from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.orchestration import dagster_internals
 from dagster_lakechecks.orchestration.checks.backlog import BACKLOG_KEY
 from dagster_lakechecks.orchestration.checks.naming import VIEW_KEY, name_in_lake
+from dagster_lakechecks.orchestration.checks.sentences import some
 from dagster_lakechecks.orchestration.tables import AssetTable, as_declared
 from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
-
-_MOST_NAMES = 10
 
 
 @dataclass(frozen=True)
@@ -109,9 +108,3 @@ class Checks:
     def _watched(self, marker: str) -> list[dg.AssetCheckSpec]:
         keys = set(self.watch.keys.values())
         return [spec for spec in self._specs if spec.asset_key in keys and marker in spec.metadata]
-
-
-def some(names: Iterable[str]) -> str:
-    listed = sorted(names)
-    more = len(listed) - _MOST_NAMES
-    return ", ".join(listed[:_MOST_NAMES]) + (f" and {more:,} more" if more > 0 else "")
