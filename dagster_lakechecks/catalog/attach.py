@@ -23,7 +23,7 @@ from dagster_lakechecks.catalog import (
 )
 from dagster_lakechecks.catalog.config import LakeConfig, Setting
 from dagster_lakechecks.catalog.locks import SECONDS_BETWEEN_NOTICES, FileLock, Lock
-from dagster_lakechecks.catalog.postgres import Postgres, connection_string
+from dagster_lakechecks.catalog.postgres import Postgres, application_name, connection_string
 from dagster_lakechecks.catalog.postgres_lock import PostgresLock
 from dagster_lakechecks.catalog.secrets import POSTGRES_SECRET, create_secrets, redact
 from dagster_lakechecks.model.errors import ConfigError, LakeNotFound, LakeUnavailable, LockTimeout
@@ -61,6 +61,7 @@ def new_lock(root: duckdb.DuckDBPyConnection, config: LakeConfig, database: str 
         database or metadata_database(config),
         hashlib.sha256(f"{config}{config.target}".encode()).hexdigest(),
         str(metadata_schema(config)),
+        application_name(_for_libpq(config)),
         config.lock_timeout,
     )
 
@@ -241,13 +242,16 @@ def _has_content(file: Path | None) -> bool:
     return file is not None and file.exists() and file.stat().st_size > 0
 
 
-def _target(config: LakeConfig, options: str = "") -> str:
+def _for_libpq(config: LakeConfig) -> Postgres | str:
     if isinstance(config.catalog, Postgres):
-        return f"postgres:{connection_string(config.catalog, options)}"
+        return config.catalog
+    rest = config.target.partition(":")[2]
+    return config.target if rest.startswith("//") else rest
+
+
+def _target(config: LakeConfig, options: str = "") -> str:
     if config.file is None:
-        rest = config.target.partition(":")[2]
-        given = config.target if rest.startswith("//") else rest
-        return f"postgres:{connection_string(given, options)}"
+        return f"postgres:{connection_string(_for_libpq(config), options)}"
     file = catalog_copy.file_to_attach(config)
     return f"sqlite:{file}" if config.backend == "sqlite" else str(file)
 

@@ -125,8 +125,18 @@ class Database:
 
     @contextmanager
     def session(self) -> Iterator[Session]:
-        with self.cursor() as connection, _stopped_on_error(connection):
-            yield Session(self, connection)
+        with self.cursor() as connection:
+            try:
+                yield Session(self, connection)
+            finally:
+                # Left to `close`, a rollback that fails ends the process.
+                _roll_back(connection)
+
+    @contextmanager
+    def transaction(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        """A connection after BEGIN. What the block does not commit is rolled back."""
+        with self.session() as session:
+            yield session.connection.execute("BEGIN")
 
     def new_lock(self) -> Lock:
         if self.config.read_only:
@@ -267,6 +277,12 @@ def _stopped_on_error(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
         raise
 
 
+def _roll_back(connection: duckdb.DuckDBPyConnection) -> None:
+    with suppress(duckdb.Error):  # there may be no transaction, or no server
+        connection.interrupt()  # see _stopped_on_error
+        connection.execute("ROLLBACK")
+
+
 def unique_name(purpose: str) -> str:
     """A name for scratch work that can't shadow a table of the lake, and needs no quoting."""
     return f"_lakechecks_{purpose}_{uuid.uuid4().hex[:16]}"
@@ -327,9 +343,7 @@ class Session:
         return int(self.value(f"FROM {identifier(self.alias)}.current_snapshot()"))
 
     def rollback(self) -> None:
-        self.connection.interrupt()  # see _stopped_on_error
-        with suppress(duckdb.Error):  # a failed COMMIT leaves no transaction
-            self.connection.execute("ROLLBACK")
+        _roll_back(self.connection)
         self.scratch.close()
 
     @contextmanager

@@ -70,8 +70,7 @@ def _set_limit(database: Database, scopes: Collection[_Scope], limit: int) -> No
     named = [names for scope, id_, *names in places if (scope, int(id_)) in scopes]
     if (None, None) in scopes:
         named.append([None, None])
-    with database.cursor() as cursor:
-        cursor.execute("BEGIN")
+    with database.transaction() as cursor:
         for names in named:
             if limit:
                 _hide_reserved_columns(cursor, qualified(database.alias, TableName(*names)))
@@ -79,7 +78,6 @@ def _set_limit(database: Database, scopes: Collection[_Scope], limit: int) -> No
                 "CALL ducklake_set_option(?, ?, ?, schema => ?, table_name => ?)",
                 [database.alias, _LIMIT, limit, *names],
             )
-        cursor.execute("ROLLBACK")
 
 
 def _hide_reserved_columns(cursor: duckdb.DuckDBPyConnection, table: str) -> None:

@@ -113,8 +113,7 @@ class Metadata:
         """Run statements that are written as for `read`, all of them or none."""
         # DuckDB has no function that only executes in SQLite, and a query must give a column.
         ending = " RETURNING 1" if self._config.backend == "sqlite" else ""
-        with self._database.cursor() as cursor:
-            cursor.execute("BEGIN")
+        with self._database.transaction() as cursor:
             for statement in statements:
                 cursor.execute(self._native(statement + ending, "postgres_execute")).fetchall()
             cursor.execute("COMMIT")

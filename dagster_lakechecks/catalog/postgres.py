@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from dagster_lakechecks.catalog.credentials import is_variable
 from dagster_lakechecks.model.errors import ConfigError
@@ -23,6 +23,9 @@ _CONNECTION_DEFAULTS = {
 }
 _ARGUMENTS = ("host", "port", "database", "user", "password", "sslmode")
 _ALIASES = {"dbname": "database", "hostname": "host", "username": "user"}
+# The two forms of a connection string.
+_URL = re.compile(r"(postgres(?:ql)?://(?:[^@/]*@)?[^?]*)\??(.*)", re.DOTALL)
+_PAIR = re.compile(r"(\w+)\s*=\s*(?:'((?:[^'\\]|\\.)*)'|((?:[^\s\\]|\\.)*))", re.DOTALL)
 
 
 @typed
@@ -87,18 +90,36 @@ def secret_parameters(postgres: Postgres) -> dict[str, str | int | None]:
     return {**_CONNECTION_DEFAULTS, **own, **postgres.parameters}
 
 
-def connection_string(catalog: Postgres | str, options: str = "") -> str:
-    """What libpq gets besides the secret. The user's own `options` follow these, and so win.
+def application_name(catalog: Postgres | str) -> str:
+    """The name that libpq gives the server as it connects."""
+    given = _given(catalog)
+    name = given.get("application_name", os.environ.get("PGAPPNAME"))
+    return name or given.get("fallback_application_name", "lakechecks")
 
-    The application's name is also how `postgres_lock` tells a server from a pooler.
-    """
-    text, given = ("", catalog.parameters) if isinstance(catalog, Postgres) else (catalog, {})
+
+def connection_string(catalog: Postgres | str, options: str = "") -> str:
+    """What libpq gets besides the secret. The user's own `options` follow these, and so win."""
+    text, given = "" if isinstance(catalog, Postgres) else catalog, _given(catalog)
     added = {"fallback_application_name": given.get("fallback_application_name", "lakechecks")}
     if options:
         added["options"] = f"{options} {given.get('options', os.environ.get('PGOPTIONS', ''))}"
-    # Where a string names a parameter twice, libpq takes the last.
-    if url := re.fullmatch(r"(postgres(?:ql)?://(?:[^@/]*@)?[^?]*)\??(.*)", text, re.DOTALL):
-        pairs = [f"{name}={quote(str(value).strip())}" for name, value in added.items()]
-        return f"{url[1]}?{'&'.join(filter(None, [*pairs, url[2]]))}"
-    escaped = {name: re.sub(r"['\\]", r"\\\g<0>", str(value)) for name, value in added.items()}
-    return "".join(f"{name}='{value}' " for name, value in escaped.items()) + text
+    # Where a string names a parameter twice, libpq takes the last. Ours go first where they can,
+    # since an empty value at the end would swallow them.
+    is_last = bool(options) and "options" in given
+    if url := _URL.fullmatch(text):
+        ours = "&".join(f"{name}={quote(value)}" for name, value in added.items())
+        parts = (url[2].rstrip("&"), ours) if is_last else (ours, url[2])
+        return f"{url[1]}?{'&'.join(filter(None, parts))}"
+    escaped = {name: re.sub(r"['\\]", r"\\\g<0>", value) for name, value in added.items()}
+    ours = " ".join(f"{name}='{value}'" for name, value in escaped.items())
+    return f"{text} {ours}" if is_last else f"{ours} {text}"
+
+
+def _given(catalog: Postgres | str) -> dict[str, str]:
+    if isinstance(catalog, Postgres):
+        return {name: str(value) for name, value in catalog.parameters.items()}
+    if url := _URL.fullmatch(catalog):
+        pairs = (pair.partition("=") for pair in url[2].split("&"))
+        return {name: unquote(value) for name, _, value in pairs}
+    found = _PAIR.findall(catalog)
+    return {name: re.sub(r"\\(.)", r"\1", quoted or bare) for name, quoted, bare in found}

@@ -7,6 +7,7 @@ seats wait in the server's queue. The others poll for a seat, and pin nothing in
 
 import hashlib
 import random
+import re
 import threading
 import time
 from concurrent.futures import Future, wait
@@ -24,8 +25,8 @@ from dagster_lakechecks.sql.quoting import literal
 _FIRST_TRY_SECONDS = 0.5
 _MOST_SECONDS_BETWEEN_POLLS = 0.2
 _CANCELLATIONS = 20
-# Each connection of ours gives a name as it starts. PgBouncer sets that only afterwards.
-_IS_POOLED = "SELECT source != 'client' AS pooled FROM pg_settings WHERE name = 'application_name'"
+# Each connection of ours gives a name as it starts. A pooler gives its own, or sets ours later.
+_NAME = "SELECT setting FROM pg_settings WHERE name = 'application_name' AND source = 'client'"
 _SETTINGS = {
     "statement_timeout": 0,
     # A machine that vanishes closes no socket. These free its lock in a minute, not in hours.
@@ -44,6 +45,7 @@ class PostgresLock(Lock):
         database: str,
         server: str,
         schema: str,
+        application_name: str,
         timeout: float,
     ) -> None:
         super().__init__(f"{server}/{fold(schema)}", timeout)
@@ -52,6 +54,8 @@ class PostgresLock(Lock):
         """For questions while the other connection waits."""
         self._database = database
         self._schema = fold(schema)
+        self._name = re.split("[^ -~]", application_name)[0][:63]
+        """As much of it as the server leaves unchanged."""
         self._wanted: list[tuple[int, bool]] = []
         """Each key, and whether it may be shared."""
         self._queued: Future[None] | None = None
@@ -90,7 +94,8 @@ class PostgresLock(Lock):
 
     def _try_first(self, holder: str, claim: Claim | None, seconds: float) -> bool:
         self._cursor.execute("BEGIN")
-        ((self._is_pooled,),) = self._ask(self._cursor, _IS_POOLED)
+        names = self._ask(self._cursor, _NAME)
+        self._is_pooled = not any(name.startswith(self._name) for (name,) in names)
         if self._is_pooled:
             claim, seconds = None, 0
         self._wanted = [(self._key(), claim is not None)]

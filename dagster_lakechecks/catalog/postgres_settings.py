@@ -1,7 +1,8 @@
 """The settings of a PostgreSQL server that would break a load, and how they are overridden.
 
-DuckLake runs its transactions on a connection that takes no SQL of ours. So they can be
-overridden there only by options at connecting, which a pooler refuses or drops.
+DuckLake opens a connection of its own for each transaction, and `postgres_execute` in that same
+transaction runs on another. So they can be overridden there only by options at connecting, which a
+pooler refuses or drops.
 """
 
 import logging
@@ -62,8 +63,7 @@ def override(
 
 
 def _remedy(name: str) -> str:
-    setting = f"{name}={_NEEDED[name]}"
     return (
-        "A pooler, or the connection's own options, keep it from being overridden. Run "
-        f"`ALTER ROLE … SET {setting}` for the lake's user, or add -c{setting} to those options."
+        "A pooler keeps it from being overridden, or the connection's own options set it. Run "
+        f"`ALTER ROLE … SET {name}={_NEEDED[name]}` for the lake's user, or change those options."
     )

@@ -98,13 +98,12 @@ def commits_paused(database: Database) -> Iterator[Callable[[str], object]]:
 
     Gives a function that runs SQL in the catalog, which is committed when the block ends.
     """
-    with database.cursor() as cursor:
+    with database.transaction() as cursor:
 
         def execute(sql: str) -> None:
             catalog = attach.metadata_database(database.config)
             cursor.execute("CALL postgres_execute(?, ?)", [catalog, sql])
 
-        cursor.execute("BEGIN")
         execute(
             f"SET LOCAL search_path = {identifier(attach.metadata_schema(database.config) or '')}; "
             "SET LOCAL lock_timeout = 5000; SET LOCAL statement_timeout = 0; "

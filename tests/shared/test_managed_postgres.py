@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import dagster as dg
+import duckdb
 import pytest
 
 from dagster_lakechecks import (
@@ -21,6 +22,7 @@ from dagster_lakechecks import (
     Postgres,
     rules,
 )
+from dagster_lakechecks.catalog import undo
 from dagster_lakechecks.orchestration.config import as_run_config, lake_options
 from tests import servers
 from tests.support import rows, table
@@ -37,7 +39,7 @@ FORMS = {
 
 
 @contextmanager
-def running_pgbouncer(server, **settings):
+def running_pgbouncer(server, to_server="", **settings):
     hint = "Install PgBouncer: `sudo apt-get install pgbouncer`."
     program = servers._find("pgbouncer", ["/usr/sbin"], hint)
     account = {"user": "nobody"} if os.geteuid() == 0 else {}
@@ -54,7 +56,8 @@ def running_pgbouncer(server, **settings):
             "default_pool_size": 6,
             **settings,
         }
-        lines = ["[databases]", f"* = host={servers.HOST} port={server.port}", "[pgbouncer]"]
+        route = f"* = host={servers.HOST} port={server.port} {to_server}"
+        lines = ["[databases]", route, "[pgbouncer]"]
         lines += [f"{key} = {value}" for key, value in settings.items()]
         (folder / "ini").write_text("\n".join(lines))
         (folder / "users").write_text(f'"{servers.USER}" "{servers.PASSWORD}"\n')
@@ -150,6 +153,32 @@ def test_writers_exclude_each_other_through_a_pooler_and_past_it(postgres, poole
     assert [lake.write("t", table(id=[1])).snapshot_id for lake in lakes] == [1, 2]
 
 
+def test_a_pooler_that_gives_the_server_a_name_of_its_own_is_noticed(postgres, pooled, tmp_path):
+    named = replace(postgres, parameters={"application_name": "Zoë's " + "load" * 20})
+    cases = {pooled(to_server="application_name=pooler"): True, named: False}
+    cases |= {form(postgres): False for form in FORMS.values()}
+    cases[f"{FORMS['url'](postgres)}&application_name=a%20b"] = False
+    for catalog, is_pooled in cases.items():
+        lake = Lake(catalog=catalog, data_path=tmp_path)
+        with lake, (lock := lake._database.new_lock()).hold("wait"):
+            assert lock._is_pooled == is_pooled
+
+
+def test_a_connection_that_is_lost_in_a_transaction_does_not_end_the_process(
+    postgres, postgres_server, tmp_path
+):
+    ours = f"pg_stat_activity WHERE datname = '{postgres.database}'"
+    end = f"SELECT pg_terminate_backend(pid, 9000) FROM {ours}"
+    with Lake(catalog=postgres, data_path=tmp_path) as lake:
+        lake.write("t", table(id=[1]), checks=[rules.unique("id")])
+        with lake._database.session() as session:
+            session.begin()
+            assert "t" in postgres_server.sql(end)
+        with pytest.raises(duckdb.Error), undo.commits_paused(lake._database) as execute:
+            execute("SELECT pg_terminate_backend(pg_backend_pid())")
+        assert lake.run_checks()["t__id__unique"].ok
+
+
 def test_a_pool_that_is_too_small_gets_an_error_with_the_size(postgres, pooled, tmp_path):
     direct = Lake(catalog=postgres, data_path=tmp_path)
     lake = Lake(catalog=pooled(default_pool_size=1, query_wait_timeout=1))
@@ -169,8 +198,16 @@ def test_parameters_reach_the_server_beside_our_own(postgres, postgres_server, t
         with pytest.raises(LakeUnavailable, match=next(iter(wrong))) as error:
             Lake(catalog=replace(postgres, parameters={"sslpassword": "hush", **wrong}))
         assert "hush" not in str(error.value)
-    with pytest.raises(ConfigError, match="add -cstandard_conforming_strings=on to those options"):
-        Lake(catalog=f"{FORMS['keywords'](postgres)} options=-cmy.own=1")
+    for text in (
+        FORMS["keywords"](postgres)
+        + r" options = '-c my.own=it\'s\\ so' application_name=options=",
+        FORMS["keywords"](postgres) + r" options=-c\ my.own=it's\\\ so application_name='options='",
+        FORMS["url"](postgres) + "&options=-c%20my.own%3Dit's%5C%20so&application_name=options%3D",
+    ):
+        with Lake(catalog=text) as lake:
+            assert [setting(lake, each) for each in names] == ["options=", "it's so", "on"]
+    with pytest.raises(ConfigError, match="SET standard_conforming_strings=on"):
+        Lake(catalog=f"{FORMS['keywords'](postgres)} options=-cstandard_conforming_strings=off")
 
 
 def test_parameters_are_checked_and_their_secrets_hidden(monkeypatch):
