@@ -45,6 +45,7 @@ from dagster_lakechecks.rulebook.book import Entry, Rulebook, with_severities
 from dagster_lakechecks.rulebook.editing import Declaration, with_paths
 from dagster_lakechecks.rulebook.shelf import Shelf, read_namespace
 from dagster_lakechecks.sql.namespace import Namespace
+from dagster_lakechecks.sql.quoting import require_storable
 
 log = logging.getLogger(__name__)
 
@@ -60,8 +61,10 @@ class LakeOptions(GateOptions, LakeConfig):
         refuse_variables(self)
         GateOptions.__post_init__(self)
         LakeConfig.__post_init__(self)
-        if fold(self.schema) == fold(self.checks_schema or ""):
-            raise ConfigError("schema and checks_schema must differ: each view would be a check.")
+        require_storable(self.checks_schema, "checks_schema", ConfigError)
+        for name in ("schema", "alias"):
+            if fold(getattr(self, name)) == fold(self.checks_schema or ""):
+                raise ConfigError(f"{name} and checks_schema must differ. Checks need their own.")
         for name in ("data_path", "keep_failures", "keep_rejected"):
             require_plain_url(name, getattr(self, name))
 

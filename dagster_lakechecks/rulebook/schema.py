@@ -15,23 +15,31 @@ from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.memo import Memo
 from dagster_lakechecks.model.names import DEFAULT_CHECKS_SCHEMA, fold
 from dagster_lakechecks.rulebook.book import Rulebook
-from dagster_lakechecks.rulebook.records import SCHEMA_ROW, Record, read_records, write_records
+from dagster_lakechecks.rulebook.records import (
+    RULES_TABLE,
+    SCHEMA_ROW,
+    Record,
+    read_records,
+    write_records,
+)
 
 
 def settled(book: Rulebook, told: str | None, is_past: bool) -> Rulebook:
     """The book with the schema that holds its checks, given what this client was told."""
-    name = _remembered(book.records, told)
-    if name is None and told and fold(told) != DEFAULT_CHECKS_SCHEMA:
-        left = [v.name for v in book.namespace.views if fold(v.schema) == DEFAULT_CHECKS_SCHEMA]
-        if left and not is_past:
-            raise ConfigError(
-                f"With checks_schema={told!r}, the checks in the schema {DEFAULT_CHECKS_SCHEMA!r} "
-                f"would no longer run, such as {min(left)!r}. Leave out checks_schema, or drop "
-                "them first and declare them again."
-            )
-        name = None if left else told
-    namespace = replace(book.namespace, checks_schema=name or DEFAULT_CHECKS_SCHEMA)
-    return book.in_namespace(namespace)
+    remembered = _remembered(book.records, None if is_past else told)
+    left = [v.name for v in book.namespace.views if fold(v.schema) == DEFAULT_CHECKS_SCHEMA]
+    name = remembered or (None if left and is_past else told)
+    if not name or fold(name) == DEFAULT_CHECKS_SCHEMA:
+        name = DEFAULT_CHECKS_SCHEMA
+    elif left and not is_past:  # whoever made them takes them for checks
+        remedy = "Leave out checks_schema, or drop them first and declare them again."
+        if remembered:
+            remedy = f"Drop them with lake.connection(), and make checks in {name!r}."
+        raise ConfigError(
+            f"With the lake's checks in the schema {name!r}, the views in "
+            f"{DEFAULT_CHECKS_SCHEMA!r} would not run, such as {min(left)!r}. {remedy}"
+        )
+    return book.in_namespace(replace(book.namespace, checks_schema=name))
 
 
 def is_unrecorded(book: Rulebook) -> bool:
@@ -59,6 +67,8 @@ def _remembered(records: Mapping[str, Record], told: str | None = None) -> str |
     if name and told and fold(name) != fold(told):
         raise ConfigError(
             f"This lake keeps its checks in the schema {name!r}, and not in {told!r}. Leave out "
-            "checks_schema, or give that name."
+            "checks_schema, or give that name. If it was a mistake, drop the rules that were "
+            "stored there, and in lake.connection() run: "
+            f"DELETE FROM {RULES_TABLE} WHERE name = '{SCHEMA_ROW.name}'"
         )
     return name

@@ -71,14 +71,44 @@ def test_naming_orphans_no_check_and_the_default_stores_nothing(told, lake_optio
     with Lake(**lake_options, checks_schema="CHECKS") as lake:
         lake.write("cars", table(id=[1]), checks=[rules.unique("id")])
         assert rows(lake, "SELECT kind FROM _lakechecks.rules") == [("unique",)]
-        with pytest.raises(ConfigError, match="no longer run, such as 'cars__id__unique'"):
+        with pytest.raises(ConfigError, match="would not run, such as 'cars__id__unique'"):
             told.write("cars", table(id=[1, 1]))
         lake.drop_checks("cars__id__unique")
     told.add_checks("cars", rules.not_null("id"))
     assert (names(told, snapshot=1), names(told)) == (["cars__id__unique"], ["cars__id__not_null"])
-    for wrong in ({"checks_schema": "Main"}, {"checks_schema": "qa", "schema": "QA"}):
+    for wrong in ("Main", "qa", "Lake", "{SNAPSHOT_ID}", "a\0b"):
         with pytest.raises(ConfigError, match="checks_schema"):
-            Lake(**lake_options, **wrong)
+            Lake(**lake_options, schema="QA", checks_schema=wrong)
+
+
+def test_a_check_that_is_made_in_the_default_schema_later_is_not_passed_over(shared, told):
+    told.write("cars", table(id=[1]))
+    stray = "CREATE SCHEMA checks; CREATE VIEW checks.odd AS FROM main.cars WHERE id = 3"
+    with pytest.raises(ConfigError, match="would not run"), shared.gated_connection() as connection:
+        connection.execute(stray)
+    outside(shared, stray)
+    for use in (lambda: told.write("cars", table(id=[3])), shared.run_checks):
+        with pytest.raises(ConfigError, match=r"such as 'odd'\. Drop them"):
+            use()
+    outside(shared, "DROP VIEW checks.odd")
+    assert told.write("cars", table(id=[3])).changed
+    assert shared.verify().problems == ()
+
+
+def test_a_mistyped_name_shows_and_can_be_taken_back(shared, told, lake_options, caplog):
+    with Lake(**lake_options, checks_schema="typo") as wrong:
+        then = wrong.write("cars", table(id=[101]), checks=[rules.unique("id")]).snapshot_id
+        assert "'typo'. Checks found there: 0." in caplog.text
+    with pytest.raises(ConfigError, match="If it was a mistake") as error:
+        told.run_checks()
+    shared.drop_checks("cars__id__unique")
+    with told.connection() as connection:
+        connection.execute(str(error.value).partition("run: ")[2])
+    told.write("cars", table(id=[1]))
+    assert "Checks found there: 2." in caplog.text
+    assert names(shared) == ["nested", "small"]
+    assert names(told, snapshot=then) == ["cars__id__unique"]
+    assert told.verify().problems == ()
 
 
 def test_a_release_that_does_not_know_the_row_rejects_every_load(shared, told, monkeypatch):

@@ -76,11 +76,10 @@ def remember_schema(session: Session, so_far: Summary) -> list[Effect]:
     is_upkeep = so_far.options.is_housekeeping and not so_far.rules_changed
     if is_upkeep or not schema.is_unrecorded(book):
         return []
-    if not book.entries:
-        log.warning(
-            "The lake's checks are in the schema %r from now on, and it holds none yet.",
-            book.namespace.checks_schema,
-        )
+    log.warning(  # a mistyped name shows in the count
+        "Once this commits, the lake's checks are in the schema %r. Checks found there: %d.",
+        *(book.namespace.checks_schema, sum(entry.record.rule is None for entry in book)),
+    )
     schema.remember(session, book)
     book = shelf.reread(session, so_far.base, book)
     return [Written.aside(RULES_TABLE), NewBook(book, stored=True)]
