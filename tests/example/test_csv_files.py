@@ -65,7 +65,7 @@ def test_columns_are_found_by_name():
     ("file", "cause"),
     [
         (CLEAN.encode("cp1252"), "Line 3 is not UTF-8"),
-        (CLEAN + "\0" * 20, "not complete"),
+        (CLEAN + "\0" * 20, "is incomplete"),
         (
             CLEAN.replace("Invoice 1041", '"Invoice 1041').replace("février", 'février"'),
             "Line 2 .* another row",
