@@ -1,13 +1,15 @@
 """What a release offered is still there, under the same name. Anything may be added.
 
-released_names.yaml is what this file printed as a script, with the release on PYTHONPATH, less its
-repetitions. Only public names are used here, so that the same code reads every version.
+Each file in released_names/ is what this one printed as a script, with that release on PYTHONPATH.
+`x[]` is what x gives or holds. In a call, what stands before `*` goes by position, and `!` has no
+default. Only public names are used here, so that the same code reads every version.
 """
 
 import dataclasses
 import inspect
 import os
 import tempfile
+import tomllib
 import typing
 import warnings
 from pathlib import Path
@@ -22,7 +24,8 @@ from dagster.components.testing import create_defs_folder_sandbox
 import dagster_lakechecks as lc
 from dagster_lakechecks import cli, rules, testing
 
-RELEASED = Path(__file__).with_name("released_names.yaml")
+RELEASED = Path(__file__).with_name("released_names")
+RELEASES = sorted(path.stem for path in RELEASED.glob("*.yaml"))
 MODULES = {"": lc, "rules.": rules, "testing.": testing}
 EXPORTED = {p + name: getattr(m, name) for p, m in MODULES.items() for name in m.__all__}
 PROTOCOLS = {"__contains__", "__enter__", "__exit__", "__getitem__", "__iter__", "__len__"}
@@ -240,16 +243,18 @@ NAMES = [python_names, config_fields, variables, yaml_attributes, default_names]
 SIGNATURES = [calls, commands]
 
 
-def released(section):
-    entries = yaml.safe_load(RELEASED.read_text())[section].items()
+def released(release, section):
+    entries = yaml.safe_load((RELEASED / f"{release}.yaml").read_text())[section].items()
     return {k: (v if isinstance(v, str) else " ".join(v)).split() for k, v in entries}
 
 
 @pytest.mark.parametrize("read", NAMES)
 def test_no_name_is_gone(read):
     now = dict(read())
-    gone = {key: set(old) - set(now.get(key, ())) for key, old in released(read.__name__).items()}
-    assert {key: names for key, names in gone.items() if names} == {}
+    for release in RELEASES:
+        old = released(release, read.__name__)
+        gone = {key: set(names) - set(now.get(key, ())) for key, names in old.items()}
+        assert {key: names for key, names in gone.items() if names} == {}, release
 
 
 def breaks(old, new):
@@ -267,14 +272,21 @@ def breaks(old, new):
 
 @pytest.mark.parametrize("read", SIGNATURES)
 def test_every_call_still_fits(read):
-    now, old = dict(read()), released(read.__name__)
-    assert old.keys() - now.keys() == set()
-    assert {key: found for key in old if (found := breaks(old[key], now[key]))} == {}
+    now = dict(read())
+    for release in RELEASES:
+        old = released(release, read.__name__)
+        assert old.keys() - now.keys() == set(), release
+        assert {key: found for key in old if (found := breaks(old[key], now[key]))} == {}, release
+
+
+def test_the_names_of_this_version_are_listed():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
+    assert project["project"]["version"] in RELEASES
 
 
 def test_the_options_are_taken_and_not_only_declared(lake):
     def options(name):
-        words = released("calls")[name]
+        words = released(RELEASES[-1], "calls")[name]
         return dict.fromkeys(words[words.index("*") + 1 :])
 
     lc.lake_table(**options("lake_table") | {"partitioned_checks": False})

@@ -1,6 +1,4 @@
-# What release 0.1.0 offered. test_released_names.py holds every later version to it.
-# Add to it, and take nothing out. `x[]` is what x gives or holds.
-# In a call, what stands before `*` goes by position, and `!` has no default.
+# Shortened: `shared` holds the lists that repeat.
 
 shared:
   rule_options: &rule_options label severity action where listing warn_above error_above reason
