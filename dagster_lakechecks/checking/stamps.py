@@ -125,7 +125,7 @@ class Chain:
         return any((write.table, write.mode) == (table, "merge") for write in writes)
 
     def _back(self) -> Iterator[Logged]:
-        return copy.copy(self._commits)  # each copy of a tee starts anew, and none reads twice
+        return copy.copy(self._commits)  # a copy of a tee starts over, and reads nothing twice
 
     def _touching(
         self, tables: Iterable[TableName], names: set[TableName]

@@ -96,7 +96,7 @@ def _settings(profile: DuckDBCredentials) -> Mapping[str, Any]:
     if "disabled_optimizers" in map(fold, profile.settings or {}):
         raise ConfigError(
             "Move disabled_optimizers from the target's `settings` to its `config_options`. dbt "
-            "sets it anew for each model, which would turn on optimizers that give wrong counts."
+            "sets it again for each model, which would turn on optimizers that give wrong counts."
         )
     given = {**(profile.config_options or {}), **(profile.settings or {})}
     return {name: v for name, v in given.items() if fold(name) in SETTINGS_THAT_CHANGE_COUNTS}

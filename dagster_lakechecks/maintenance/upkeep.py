@@ -41,7 +41,7 @@ class UpkeepReport:
         old_files_deleted: Files that no snapshot used any more.
         orphan_files_deleted: Files in the tables' folders that the catalog did not know.
         cache_files_deleted: Parts of the key index, and saved totals, that no load needs any more.
-        columns_mended: Columns whose statistics were repaired, as they could have hidden rows.
+        columns_repaired: Columns whose statistics were repaired, as they could have hidden rows.
         notes: What was left undone, and why.
     """
 
@@ -50,7 +50,7 @@ class UpkeepReport:
     old_files_deleted: int = 0
     orphan_files_deleted: int = 0
     notes: tuple[str, ...] = ()
-    columns_mended: int = 0
+    columns_repaired: int = 0
     cache_files_deleted: int = 0
     rejections_expired: int = 0
 
@@ -60,8 +60,8 @@ class UpkeepReport:
             f"Snapshots expired: {self.snapshots_expired:,}. "
             f"Files deleted: {self.old_files_deleted:,} old, {self.orphan_files_deleted:,} orphan."
         )
-        if self.columns_mended:
-            summary += f" Columns with repaired statistics: {self.columns_mended:,}."
+        if self.columns_repaired:
+            summary += f" Columns with repaired statistics: {self.columns_repaired:,}."
         if self.cache_files_deleted:
             summary += f" Cache files deleted: {self.cache_files_deleted:,}."
         if self.rejections_expired:

@@ -80,6 +80,8 @@ def _checking(function: Callable[..., Any], annotated: Any) -> Callable[..., Any
 
     @functools.wraps(function)
     def checked(*arguments: Any, **named: Any) -> Any:
+        arguments = tuple(map(_plain, arguments))
+        named = {name: _plain(value) for name, value in named.items()}
         if declared:  # it keeps them, and the caller may go on to change its own
             arguments = detached(arguments)
             given = (n for n in named if named[n] is not None or n not in have_a_factory)
@@ -91,6 +93,12 @@ def _checking(function: Callable[..., Any], annotated: Any) -> Callable[..., Any
         return function(*arguments, **named)
 
     return checked
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's whole numbers, which a frame gives out, as Python's."""
+    is_whole = isinstance(value, numbers.Integral) and hasattr(value, "__index__")
+    return int(value) if is_whole and not isinstance(value, int) else value
 
 
 def _is_a(value: Any, kind: Any) -> bool:

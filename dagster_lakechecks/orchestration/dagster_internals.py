@@ -352,7 +352,7 @@ def once_for_a_run(key: str, compute: Callable[[], str]) -> str:
     """What `compute` gave when the run's definitions were loaded, in each process of that run."""
     context = DefinitionsLoadContext.get()
     is_again = context.load_type == DefinitionsLoadType.RECONSTRUCTION
-    # The context outlives the load, so a second call in one process must compute anew.
+    # The context outlives the load, so a second call in one process must compute again.
     is_first = key not in context.get_pending_reconstruction_metadata()
     known = context.reconstruction_metadata.get(key) if is_again and is_first else None
     context.add_to_pending_reconstruction_metadata(key, value := known or compute())

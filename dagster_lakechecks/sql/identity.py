@@ -1,4 +1,4 @@
-"""Whether two texts are the same view. DuckDB spells a view anew each time that it is stored."""
+"""Whether two texts are the same view. DuckDB rewrites a view's SQL each time it is stored."""
 
 import hashlib
 import json

@@ -88,11 +88,11 @@ def test_spoiled_bounds_mislead_none_of_our_reads_and_upkeep_mends_them(lake, la
 
     (finding,) = lake.verify().problems
     assert (finding.about, finding.subject, "'k'" in finding.note) == ("bounds", "t", True)
-    assert lake.upkeep().columns_mended == 1
+    assert lake.upkeep().columns_repaired == 1
     assert lake.verify().problems == ()
     cached.execute("INSERT INTO t VALUES ('cherry', 3)")
     assert cached.execute(MELON).fetchall() == ask(lake_options, MELON) == [("melon",)]
-    assert lake.upkeep().columns_mended == 0
+    assert lake.upkeep().columns_repaired == 0
     assert "upkeep" in {entry.outcome for entry in lake.history()}
 
 
@@ -205,7 +205,7 @@ def test_ordinary_loads_keep_their_exact_bounds(lake, lake_options):
         lake.write("t", batch, mode="append")
     query = "SELECT min_value, max_value FROM __ducklake_metadata_lake.ducklake_table_column_stats"
     assert ask(lake_options, query) == [("1", "9"), ("1.25", "9.25"), (None, None)]
-    assert lake.upkeep().columns_mended == 0
+    assert lake.upkeep().columns_repaired == 0
 
 
 @pytest.mark.parametrize("writer", ["gate", "another client"])

@@ -58,3 +58,12 @@ def test_a_restore_sets_no_row_aside(lake):
     with pytest.raises(ChecksFailed, match="quarantined"):
         lake.restore("t", then)
     assert values(lake) == [5]
+
+
+def test_a_snapshot_number_from_a_frame_is_taken(lake):
+    lake.write("t", table(a=[1]))
+    first = lake.sql("SELECT max(snapshot_id) AS id FROM lake.snapshots()").df()["id"][0]
+    lake.write("t", table(a=[2]))
+    lake.restore("t", first)
+    assert values(lake) == [1]
+    assert lake.history("t", limit=first)[0].metadata == {"restored_from": "1"}

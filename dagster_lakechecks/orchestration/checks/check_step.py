@@ -142,7 +142,7 @@ class _Step:
         with database.translating_errors(f"read the history of {name}"):
             chain = Chain.at(database, database.metadata.latest())
             self.bypassed = chain.has_ungated_change(name, lambda c: c.time.timestamp() >= start)
-            if verdict is not None and self.bypassed:  # views are counted anew, loads can't be
+            if verdict is not None and self.bypassed:  # views are counted again, loads can't be
                 failed = tuple(result for result in verdict.failures if result.sql is None)
                 return replace(verdict, results=failed)
             if verdict is not None:

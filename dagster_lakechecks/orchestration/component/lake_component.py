@@ -281,7 +281,7 @@ def _inventory(lake: LakeResource, state_path: Path | None) -> Inventory:
     if state_path is not None:
         return Inventory.decode(state_path.read_text(encoding="utf-8"))
     warnings.warn(
-        "The lake's list of checks is not pinned, so each run reads it anew, and a view that is "
+        "The lake's list of checks is not pinned, so each run reads it again, and a view that is "
         "dropped can fail a run. Run `dg utils refresh-defs-state`.",
         stacklevel=2,
     )
