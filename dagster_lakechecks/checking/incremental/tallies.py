@@ -20,7 +20,7 @@ MOST_GROUPS = 2_000
 _MOST_CHARACTERS = 1_000_000
 """In all keys together."""
 _MOST_PROBES = 16
-_UNFIT = "its figure can't be merged"
+_UNFIT = "its metric can't be merged"
 
 _EXACT = Context(prec=100)
 _FLOATS = ("FLOAT", "DOUBLE")

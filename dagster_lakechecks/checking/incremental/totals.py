@@ -97,7 +97,7 @@ class Totals:
             for key, row in rows.items():
                 value, error = tallies.metric(total.function, tally.type, tally.groups[key])
                 if error and (bounds is None or any(abs(value - b) <= error for b in bounds)):
-                    raise NotMerged("its figure is rounded, and may lie on either side of a bound")
+                    raise NotMerged("its metric is rounded, and may lie on either side of a bound")
                 row.append(value)
         types = [*found[0].key_types, *(tally.type for tally in found)]
         return tallies.as_select({column(i): t for i, t in enumerate(types)}, rows.values())
@@ -111,7 +111,7 @@ class Totals:
                 known[name] = None, None
         tally, why = known[name]
         if tally is None:
-            raise NotMerged("it has too many groups to keep a figure for each")
+            raise NotMerged("it has too many groups to keep a metric for each")
         return tally, why
 
     def _worked_out(self, total: Total, name: str) -> tuple[Tally | None, str | None]:
@@ -123,7 +123,7 @@ class Totals:
         if change and (change.why_full or not change.is_known):
             why = change.why_full or f"the rows that {table} has lost can't be told"
         elif name not in self._earlier(table):
-            why = "no earlier figure holds"
+            why = "no earlier metric holds"
         elif (earlier := self._earlier(table)[name]) and change:
             return tallier.after(earlier, change)
         else:

@@ -100,7 +100,7 @@ def test_past_the_most_groups_those_that_were_touched_are_read(lake, monkeypatch
         batch = table(g=list(groups), at=[datetime.now(UTC)] * len(groups))
         commit = lake.write("t", batch, mode="append", checks=checks, action="flag")
         assert counts(commit)["pairs"] == found
-    assert commit.report["fresh"].why_full == "it has too many groups to keep a figure for each"
+    assert commit.report["fresh"].why_full == "it has too many groups to keep a metric for each"
     (file,) = (tmp_path / "lake/data" / side_files.FOLDER).glob("*/totals")
     assert [*json.loads(file.read_bytes()[:-4])[2].values()] == [None, None]
 
@@ -112,7 +112,7 @@ def test_totals_in_the_first_layout_are_ignored(lake):
     older = [as_of, database.engine, {key: ["", "0", 7, 0, 0.0, 0.0] for key in kept}]
     side_files.write(database, name, json.dumps(older).encode())
     (result,) = lake.write("t", table(x=[1]), mode="append").report
-    assert (result.value, result.why_full) == (2, "no earlier figure holds")
+    assert (result.value, result.why_full) == (2, "no earlier metric holds")
 
 
 KEYS = {
