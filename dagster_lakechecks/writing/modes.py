@@ -87,8 +87,7 @@ def require_as_declared(session: Session, table: TableName, options: WriteOption
     load = Intake(session, table, columns, Batch(rows, columns, 0), options)
     required = tuple(ddl.required_columns(load, plan_schema(load)))
     _refuse_nulls(session, Prepared(table, columns, rows, 0, None, False, (), (), required), rows)
-    if pending.are_identifiable(columns):
-        _slice(load, columns, rows)
+    _slice(load, columns, rows)
 
 
 def prepare(

@@ -78,6 +78,16 @@ def is_not_an_update(session: Session, table: TableName, then: TableName, base: 
 
 
 def new_rows(session: Session, table: TableName) -> str:
-    """For a FROM clause: the pending rows, or all rows if we can't tell which they are."""
+    """For a FROM clause: the pending rows."""
+    return rows_where(session, table, PENDING)
+
+
+def rows_where(session: Session, table: TableName, condition: str, ids_only: bool = False) -> str:
+    """For a FROM clause: the rows that meet a condition on DuckLake's `snapshot_id` and `rowid`.
+
+    The table's columns are renamed meanwhile, so that none of them can hide those two.
+    """
     name = session.table(table)
-    return f"(FROM {name} WHERE {PENDING})" if are_identifiable(describe(session, name)) else name
+    own = {f"c{i}": identifier(column.name) for i, column in enumerate(describe(session, name))}
+    listed = "rowid" if ids_only else ", ".join(f"{alias} AS {own[alias]}" for alias in own)
+    return f"(SELECT {listed} FROM {name} AS renamed({', '.join(own)}) WHERE {condition})"

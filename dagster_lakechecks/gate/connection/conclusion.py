@@ -74,9 +74,7 @@ def _removed(session: Session, so_far: Summary, table: TableName) -> str:
     """Where they were not sought, the ids of those that are left tell as much."""
     if removed := so_far.changes[table].removed:
         return removed.relation
-    name = session.table(table)
-    is_told = pending.are_identifiable(describe(session, name))
-    return f"(SELECT rowid FROM {name} WHERE {f'NOT {PENDING}' if is_told else 'false'})"
+    return pending.rows_where(session, table, f"NOT {PENDING}", ids_only=True)
 
 
 def _as_loads(has_updates: bool, session: Session, so_far: Summary) -> Iterator[Written]:
@@ -135,9 +133,10 @@ def _supersede(
         replaced = writing.partition_predicate(session, table, columns, partition)
     else:
         return
-    is_new = _inserted(session, so_far, table, columns, has_updates) or "false"
-    older = f"SELECT 1 FROM {session.table(table)} WHERE {replaced} AND NOT ({is_new}) LIMIT 1"
-    if not session.execute(older):
+    is_new = _inserted(session, so_far, table, columns, has_updates)
+    is_older = f"NOT ({is_new})" if is_new else "true" if has_updates else f"NOT {PENDING}"
+    older = pending.rows_where(session, table, is_older)
+    if not session.execute(f"SELECT 1 FROM {older} WHERE {replaced} LIMIT 1"):
         yield from superseding.by_slice(session, table, columns, replaced)
 
 

@@ -55,7 +55,7 @@ def find_rows(session: Session, so_far: Summary) -> Iterator[Written]:
 def count_rows(session: Session, so_far: Summary, table: TableName) -> tuple[int, int]:
     """Those that the transaction has added to a table, and the committed ones that it took away."""
     name, change = session.table(table), so_far.changes[table]
-    n_added = session.value(f"SELECT count(*) FROM {name} WHERE {PENDING}")
+    n_added = session.value(f"SELECT count(*) FROM {pending.new_rows(session, table)}")
     if change.removed is not None:
         return n_added, change.removed.count
     n_kept = session.value(f"SELECT count(*) FROM {name}") - n_added

@@ -109,3 +109,26 @@ def test_a_rename_takes_no_rows_past_the_rules_of_their_write(lake, rule):
         tx.write("staged", table(x=[-1]), checks=[rule])
         tx.sql("ALTER TABLE staged RENAME TO final")
     assert latest_snapshot(lake) == 1
+
+
+@pytest.mark.parametrize("other", ["c0", "snapshot_id", "rowid"])
+def test_a_column_named_like_ducklakes_own_hides_no_row_of_a_batch(lake, other):
+    checks = [rules.batch_size(max=2, name="few")]
+    lake.write("u", table(**{"x": [1, 2], other: [None, 5]}), checks=checks)
+    with pytest.raises(ChecksFailed, match="The batch has 3 rows"), lake.gated_connection() as con:
+        con.execute("INSERT INTO u SELECT i, i FROM range(3) r(i)")
+    with lake.gated_connection() as con:
+        con.execute("DELETE FROM u WHERE x = 2; INSERT INTO u VALUES (3, 3), (4, 4)")
+    (write,) = con.outcome.writes
+    assert (write.rows, write.rows_removed) == (2, 1)
+
+
+@pytest.mark.parametrize("other", ["snapshot_id", "rowid"])
+def test_a_column_named_like_ducklakes_own_does_not_keep_replaced_rows_waiting(lake, other):
+    rule = rules.expression("above", "x > 0", action="quarantine")
+    lake.write("u", table(**{"x": [1, -1], other: [5, 5]}), checks=[rule])
+    with lake.gated_connection() as con:
+        con.execute("DELETE FROM u; INSERT INTO u VALUES (3, 3)")
+    assert rows(lake, "SELECT x, _lakechecks_superseded IS NULL FROM _quarantine.main__u") == [
+        (-1, False)
+    ]
