@@ -48,6 +48,11 @@ def note_altered(session: Session, name: TableName) -> None:
     _pending(session, name).altered = True
 
 
+def committed_as(session: Session, table: TableName) -> TableName | None:
+    """The name that an existing table had when the transaction began. None if it is new."""
+    return _pending(session, table).committed_as
+
+
 def reshaped(session: Session) -> list[TableName]:
     """The tables whose columns the transaction has changed, by their present names."""
     return [name for name, pending in _transactions.get(session, {}).items() if pending.reshaped]

@@ -106,3 +106,17 @@ def test_writing_again_after_a_checks_error_commits_what_the_block_saw(lake):
     assert rows(lake, "FROM a ORDER BY x") == [(1,), (7,), (8,)]
     with pytest.raises(QueryFailed, match="other rows than it had shown"):
         run(lake, "INSERT INTO a VALUES (random() * 1e15)", "FROM a")
+
+
+@pytest.mark.parametrize(
+    "sql", ["DROP TABLE t", "CREATE OR REPLACE TABLE t (x BIGINT)", "ALTER TABLE t RENAME TO u"]
+)
+def test_a_table_that_is_made_again_takes_its_old_load_ids_again(lake, sql):
+    for x in (1, 2):
+        lake.write("t", table(x=[x]), mode="append", load_id=str(x))
+    with lake.transaction() as tx:
+        tx.sql(sql)
+        for x in (1, 2, 2):
+            tx.write("t", table(x=[x]), mode="append", load_id=str(x))
+    assert not lake.write("t", table(x=[1]), mode="append", load_id="1").changed
+    assert rows(lake, "FROM t ORDER BY x") == [(1,), (2,)]

@@ -17,7 +17,7 @@ from dagster_lakechecks.model.names import TableName, fold, quarantine_of
 from dagster_lakechecks.model.options import WriteOptions
 from dagster_lakechecks.model.result import PartitionSize, TableWrite
 from dagster_lakechecks.rulebook.editing import columns_in, declare
-from dagster_lakechecks.writing import pending
+from dagster_lakechecks.writing import alterations, pending
 from dagster_lakechecks.writing.partitions import PartitionList
 
 
@@ -169,11 +169,6 @@ def _inserted(
 ) -> str | None:
     """True for the rows that are no new version of an older one. None where that can't be told."""
     inserted = pending.inserted(columns)
-    if inserted and has_updates and (table_then := _as_committed(so_far, table)):
+    if inserted and has_updates and (table_then := alterations.committed_as(session, table)):
         inserted += f" AND {pending.is_not_an_update(session, table, table_then, so_far.base)}"
     return inserted
-
-
-def _as_committed(so_far: Summary, table: TableName) -> TableName | None:
-    ids = so_far.book.table_ids
-    return next((name for name in ids if ids[name] == so_far.present_ids.get(table)), None)

@@ -6,6 +6,7 @@ from dagster_lakechecks.catalog.tables import ensure_schema
 from dagster_lakechecks.model.names import INTERNAL_SCHEMA, TableName
 from dagster_lakechecks.rulebook.book import Rulebook
 from dagster_lakechecks.sql.quoting import require_storable
+from dagster_lakechecks.writing import alterations
 
 LOADS_TABLE = TableName(INTERNAL_SCHEMA, "loads")
 _MOST_COMMITS_IN_BETWEEN = 100  # with locks per table, a commit need not follow its base
@@ -14,10 +15,11 @@ _MOST_COMMITS_IN_BETWEEN = 100  # with locks per table, a commit need not follow
 def has_landed(
     session: Session, base: int, book: Rulebook, table: TableName, load_id: str | None
 ) -> bool:
-    """Loads into an earlier table of the same name, since dropped, don't count."""
+    """Loads into an earlier table of the same name, since dropped or renamed, don't count."""
     if load_id is None or LOADS_TABLE not in book.namespace.tables:
         return False
-    table_id = book.table_ids.get(table)
+    is_same = table in book.namespace.tables and alterations.committed_as(session, table) == table
+    table_id = book.table_ids.get(table) if is_same else None
     since = base if table_id is None else session.database.metadata.created_at(table_id) - 1
     return bool(
         session.execute(
