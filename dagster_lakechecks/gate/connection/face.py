@@ -248,9 +248,10 @@ class _GatedRelation(StandIn):
         self._connection.cursor().execute(f"INSERT INTO {self._whole} VALUES ({markers})", values)
 
     def update(self, set: Mapping[str, Any], *, condition: Any = None) -> None:
-        changes = ", ".join(f"{identifier(name)} = {_sql(value)}" for name, value in set.items())
-        where = "" if condition is None else f" WHERE {_sql(condition)}"
-        self._connection.cursor().execute(f"UPDATE {self._whole} SET {changes}{where}")
+        bound: list[Any] = []
+        changes = ", ".join(f"{identifier(name)} = {_sql(v, bound)}" for name, v in set.items())
+        where = "" if condition is None else f" WHERE {_sql(condition, bound)}"
+        self._connection.cursor().execute(f"UPDATE {self._whole} SET {changes}{where}", bound)
 
     def query(self, virtual_table_name: str, sql_query: str) -> Any:
         return self._connection.register(virtual_table_name, self).sql(sql_query)
@@ -285,9 +286,11 @@ def _quoted(name: str) -> str:
     return ".".join(map(identifier, next(csv.reader([name], delimiter="."))))
 
 
-def _sql(value: Any) -> str:
-    """As the relation API reads a value: text is a column's name."""
+def _sql(value: Any, bound: list[Any]) -> str:
+    """As the relation API reads a value: text is a column's name. A constant joins `bound`."""
     if isinstance(value, Expression):
         return str(value)
-    kind = duckdb.ColumnExpression if isinstance(value, str) else duckdb.ConstantExpression
-    return str(kind(value))
+    if isinstance(value, str):
+        return str(duckdb.ColumnExpression(value))
+    bound.append(value)
+    return "?"
