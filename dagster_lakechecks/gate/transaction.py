@@ -18,7 +18,7 @@ from dagster_lakechecks.gate.effects import Effect, Summary
 from dagster_lakechecks.gate.gate import Gate
 from dagster_lakechecks.gate.passage import Passage, open_passage
 from dagster_lakechecks.gate.steps import rule_changes
-from dagster_lakechecks.gate.steps.statement import Execution, not_the_lakes
+from dagster_lakechecks.gate.steps.statement import Execution, not_the_lakes, require_as_declared
 from dagster_lakechecks.gate.steps.write import staged
 from dagster_lakechecks.model.errors import ConfigError, QueryFailed
 from dagster_lakechecks.model.names import TableLike
@@ -133,7 +133,7 @@ def open_transaction(gate: Gate, options: CommitOptions) -> Iterator[Transaction
         transaction = Transaction(gate, passage, batches)
         yield transaction
         last = same_rows_or_none() if transaction._reads_files else []
-        transaction._commit = passage.finish(*last)
+        transaction._commit = passage.finish(require_as_declared, *last)
     gate.caller.landed(transaction.commit)
 
 

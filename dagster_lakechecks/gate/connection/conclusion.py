@@ -10,8 +10,7 @@ from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import PENDING, Column, describe
 from dagster_lakechecks.gate.connection.steps import NOT_REPEATED
 from dagster_lakechecks.gate.effects import Step, Summary, Written
-from dagster_lakechecks.gate.steps import quarantine, superseding, tracking
-from dagster_lakechecks.gate.steps.write import require_reading_slice
+from dagster_lakechecks.gate.steps import quarantine, statement, superseding, tracking
 from dagster_lakechecks.model.errors import CommitConflict
 from dagster_lakechecks.model.names import TableName, fold, quarantine_of
 from dagster_lakechecks.model.options import WriteOptions
@@ -24,7 +23,8 @@ from dagster_lakechecks.writing.partitions import PartitionList
 def last_steps(read_at: Mapping[str, int], may_differ: bool, has_updates: bool) -> list[Step]:
     """`may_differ`: a second run reads a frame or a file that may have changed, or a stream."""
     as_loads = partial(_as_loads, has_updates)
-    return [_require_fresh(read_at), *(same_rows_or_none(as_loads) if may_differ else [as_loads])]
+    steps = same_rows_or_none(as_loads) if may_differ else [as_loads]
+    return [_require_fresh(read_at), statement.require_as_declared, *steps]
 
 
 def same_rows_or_none(*between: Step) -> list[Step]:
@@ -78,12 +78,9 @@ def _removed(session: Session, so_far: Summary, table: TableName) -> str:
 
 
 def _as_loads(has_updates: bool, session: Session, so_far: Summary) -> Iterator[Written]:
-    """One write for each table, held to the options that are declared for it."""
+    """One write for each table, in place of one for each statement."""
     for table in so_far.by_sql:
         options, split = so_far.sql_options(table), None
-        if options.partition is not None:
-            require_reading_slice(table, options.partition, so_far.book.namespace)
-        writing.require_as_declared(session, table, options)
         n_added, n_removed = tracking.count_rows(session, so_far, table)
         is_batch = any(w.brings_rows for w in so_far.current if w.table == table)
         if (is_batch or n_removed) and superseding.may_have_rows(so_far, table):

@@ -13,6 +13,7 @@ from dagster_lakechecks.catalog.database import Session
 from dagster_lakechecks.catalog.tables import describe, ensure_schema, list_tables
 from dagster_lakechecks.gate.effects import Effect, Gone, NewBook, Redefinition, Summary, Written
 from dagster_lakechecks.gate.steps import tracking
+from dagster_lakechecks.gate.steps.write import require_reading_slice
 from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.model.result import TableWrite
@@ -191,6 +192,15 @@ def settle_rows(session: Session, so_far: Summary) -> list[Effect]:
     """A last step, for the rows that no staged copy has been through."""
     for table in so_far.by_sql:
         writing.settle_pending_rows(session, table)
+    return []
+
+
+def require_as_declared(session: Session, so_far: Summary) -> list[Effect]:
+    """A last step: SQL must keep to the contract, `not_null` and partition of its table's asset."""
+    for table in so_far.by_sql:
+        if (options := so_far.sql_options(table)).partition is not None:
+            require_reading_slice(table, options.partition, so_far.book.namespace)
+        writing.require_as_declared(session, table, options)
     return []
 
 

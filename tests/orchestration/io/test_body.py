@@ -243,3 +243,21 @@ def test_the_rules_of_an_asset_that_is_not_selected_gate_its_table_too(project):
     resources = {"lake": LakeResource(**project.options)}
     with pytest.raises(ChecksFailed, match="positive"):
         dg.materialize([both], selection=["t"], resources=resources)
+
+
+@pytest.mark.parametrize("other", ["x", "snapshot_id"])
+@pytest.mark.parametrize("way", ["transaction", "gated_connection"])
+def test_sql_in_either_block_keeps_to_the_assets_partition(project, way, other):
+    def run(key, month):
+        @dg.asset(name="t", partitions_def=MONTHS, metadata=lake_table(partition_expr="month"))
+        def asset(lake: LakeResource) -> None:
+            with lake.get_lake() as opened, getattr(opened, way)() as block:
+                block.sql(f"CREATE TABLE IF NOT EXISTS t (month DATE, {other} INT)")
+                block.sql(f"INSERT INTO t VALUES ('{month}', 1)")
+
+        return project.run(asset, key=key)
+
+    assert run(JANUARY, JANUARY).success
+    assert "1 row outside its partition" in run(FEBRUARY, JANUARY).error
+    assert run(FEBRUARY, FEBRUARY).success
+    assert project.rows("SELECT month::VARCHAR FROM t ORDER BY 1") == [(JANUARY,), (FEBRUARY,)]
