@@ -19,6 +19,7 @@ from dagster_lakechecks.catalog import (
     data_path,
     extensions,
     other_lakes,
+    paths,
     postgres_settings,
 )
 from dagster_lakechecks.catalog.config import LakeConfig, Setting
@@ -31,6 +32,14 @@ from dagster_lakechecks.model.names import fold
 from dagster_lakechecks.sql.quoting import identifier, literal
 
 log = logging.getLogger(__name__)
+
+CATALOG_KEY = "META_ENCRYPTION_KEY"
+"""The attach option that encrypts a catalog in a DuckDB file."""
+_OPTIONS_THAT_MUST_MATCH = {
+    "METADATA_SCHEMA": "main",
+    **dict.fromkeys(("METADATA_CATALOG", "SNAPSHOT_VERSION", "SNAPSHOT_TIME", CATALOG_KEY), ""),
+}
+"""Among the lakes that share an attach. Each has its default."""
 
 _opening: dict[str, threading.Lock] = {}
 
@@ -156,12 +165,25 @@ def _not_found(config: LakeConfig) -> LakeNotFound:
 
 
 def _is_attached(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> bool:
-    query = "SELECT database_name, readonly FROM duckdb_databases() WHERE type = 'ducklake'"
-    for alias, read_only in root.execute(query).fetchall():
-        if fold(alias) != fold(config.alias):
+    """Whether the shared instance has this very lake. One that must become writable is detached."""
+    given = _given(config)
+    for alias, read_only, folder, options in root.execute(
+        "SELECT database_name, readonly, tags['data_path'], options FROM duckdb_databases() "
+        "WHERE type = 'ducklake'"
+    ).fetchall():
+        wanted_folder = str(given.get("DATA_PATH", config.data_location or folder))
+        is_same = {
+            "alias": fold(alias) == fold(config.alias),
+            **{
+                name: options.get(name.lower(), default) == str(given.get(name, default))
+                for name, default in _OPTIONS_THAT_MUST_MATCH.items()
+            },
+            "data_path": paths.is_same_folder(folder, wanted_folder),
+        }
+        if different := [name for name, same in is_same.items() if not same]:
             raise ConfigError(
                 f"This process has {config.file} open as {alias!r}, and a DuckDB file can be "
-                "attached only once. Use the same alias."
+                f"attached only once. Use the same {different[0]}, or close the other Lake first."
             )
         if config.read_only or not read_only:
             return True

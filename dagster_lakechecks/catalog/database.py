@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 import re
 import tempfile
 import uuid
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 
 import duckdb
 
-from dagster_lakechecks.catalog import attach, catalog_copy, planner
+from dagster_lakechecks.catalog import attach, catalog_copy, extensions, planner
 from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.catalog.locks import Lock
 from dagster_lakechecks.catalog.metadata import Metadata, lake_option
@@ -168,14 +169,27 @@ class Database:
         if config.backend != "duckdb":
             return Database(config, show_values=self.show_values)
         # A process can't attach a DuckDB file twice, so the past is read from a copy.
+        options = {name.upper(): value for name, value in config.attach_options.items()}
+        options.pop("META_ENCRYPTION_CIPHER", None)
+        key = None
+        if attach.CATALOG_KEY in options or self.storage.is_encrypted:
+            # Only this process knows it, so a copy that a crash leaves behind reveals nothing.
+            key = options[attach.CATALOG_KEY] = os.urandom(32).hex()
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            copy, name = Path(folder, "past.ducklake"), unique_name("past")
-            with self.cursor() as cursor:
-                cursor.execute(
-                    f"ATTACH {literal(str(copy))} AS {name}; COPY FROM DATABASE "
-                    f"{identifier(attach.metadata_database(config))} TO {name}; DETACH {name}"
-                )
-            return Database(replace(config, catalog=str(copy)), show_values=self.show_values)
+            file = str(Path(folder, "past.ducklake"))
+            self._copy_catalog(file, key)
+            config = replace(config, catalog=file, attach_options=options)
+            return Database(config, show_values=self.show_values)
+
+    def _copy_catalog(self, file: str, key: str | None) -> None:
+        name, source = unique_name("past"), identifier(attach.metadata_database(self.config))
+        encryption = f" (ENCRYPTION_KEY {literal(key)})" if key else ""
+        with self.translating_errors("copy the catalog"), self.cursor() as cursor:
+            extensions.execute(cursor, f"ATTACH {literal(file)} AS {name}{encryption}")
+            try:
+                cursor.execute(f"COPY FROM DATABASE {source} TO {name}")
+            finally:
+                cursor.execute(f"DETACH {name}")
 
     @property
     def metadata(self) -> Metadata:

@@ -7,7 +7,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from dagster_lakechecks import Lake, LakeUnavailable, Postgres
-from dagster_lakechecks.catalog import extensions, paths
+from dagster_lakechecks.catalog import attach, extensions, paths
 from tests.support import ROOT, rows, table
 
 
@@ -46,6 +46,33 @@ def test_an_encrypted_catalog_loads_httpfs(tmp_path, offline):
         with Lake(catalog=str(tmp_path / "c.ducklake"), **options) as lake:
             lake.write("t", table(id=[1]), mode="append")
             assert rows(lake, "FROM t") == expected
+
+
+@pytest.mark.parametrize(
+    "encryption",
+    [
+        {"ENCRYPTED": True},
+        {"META_ENCRYPTION_KEY": "hush"},
+        {"ENCRYPTED": True, "meta_encryption_key": "hush", "meta_encryption_cipher": "CTR"},
+    ],
+)
+def test_the_past_of_an_encrypted_duckdb_lake_is_read_from_an_encrypted_copy(
+    tmp_path, offline, monkeypatch, encryption
+):
+    def spying(config, host):
+        copies[config.file] = config.file.read_bytes()
+        return connect(config, host)
+
+    options = {"catalog": f"{tmp_path}/c.db", "attach_options": encryption, "settings": offline}
+    with Lake(**options) as lake:
+        for id_ in (1, 2):
+            lake.write("t", table(id=[id_]))
+    copies, connect = {}, attach.connect
+    with Lake(**options, read_only=True) as lake:
+        monkeypatch.setattr(attach, "connect", spying)
+        assert lake.sql("FROM t", snapshot=1).fetchall() == [(1,)]
+    ((file, content),) = copies.items()
+    assert (b"data_path" in content, file.exists()) == (False, False)
 
 
 def test_a_file_url_needs_no_extension(tmp_path, offline):

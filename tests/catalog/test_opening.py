@@ -223,6 +223,25 @@ def test_the_lakes_of_one_process_share_a_duckdb_file(lake_options):
             Lake(**lake_options, alias="other")
 
 
+def test_a_shared_duckdb_file_never_stands_in_for_another_lake(tmp_path):
+    def lake(schema, folder, **options):
+        options["metadata_schema"] = schema
+        return Lake(catalog=f"{tmp_path}/c.db", data_path=tmp_path / folder, attach_options=options)
+
+    for name in "ab":
+        with lake(name, name) as each:
+            each.write("t", table(id=[name]))
+    with lake("a", "a"), lake("a", "a") as same:
+        with pytest.raises(ConfigError, match="same METADATA_SCHEMA"):
+            lake("b", "b")
+        with pytest.raises(ConfigError, match="same data_path"):
+            lake("a", "b")
+        with pytest.raises(ConfigError, match="same SNAPSHOT_VERSION"):
+            lake("a", "a", snapshot_version=0)
+        assert rows(same, "FROM t") == [("a",)]
+    assert rows(lake("b", "b"), "FROM t") == [("b",)]
+
+
 @pytest.mark.e2e
 @pytest.mark.parametrize("backend", ["duckdb"])
 def test_a_duckdb_file_is_waited_for_and_free_once_closed(lake_options):
