@@ -9,19 +9,22 @@ from dagster_lakechecks.model.errors import ConfigError
 from dagster_lakechecks.model.names import fold
 
 _CARRIERS = ("catalog", "postgres", "s3", "attach_options", "settings", "connection_config")
-"""The options within which a name can mark a credential. In others, it may be a check's."""
+"""The options whose keys can mark a credential. Elsewhere such a key may be a check's name."""
 _SECRET_NAME = re.compile("password|secret|key|token|connection_string|header", re.IGNORECASE)
 _HARMLESS_IN_A_SECRET = re.compile(
     "type|provider|scope|chain|profile|refresh|validation|region|endpoint|url_style|use_ssl|"
     "verify_ssl|url_compatibility_mode|requester_pays|account_name|host|port|database|user"
 )
 
-PASSWORD = r"password\s*=\s*('(?:[^'\\]|\\.)*'|\S+)"
+_FOR_LIBPQ = (
+    r"(?:password|oauth_client_secret|scram_(?:client|server)_key)\s*=\s*"
+    r"('(?:[^'\\]|\\.)*'|(?:\\.|\S)+)"
+)
 _IN_QUERY = r"[?&][\w-]*(?:sig|signature|key|key_id|token|secret|credential)=([^&;\s'\"]+)"
 _IN_AZURE_TEXT = r"\b(?:AccountKey|SharedAccessSignature)=([^;\s'\"]+)"
 _IN_OPTION = [
     re.compile(pattern, re.IGNORECASE)
-    for pattern in (PASSWORD, r"://[^:/@]*:(.+)@", _IN_QUERY, _IN_AZURE_TEXT)
+    for pattern in (_FOR_LIBPQ, r"://[^:/@]*:(.+)@", _IN_QUERY, _IN_AZURE_TEXT)
 ]
 _IN_MESSAGE = re.compile(rf"://[^:/@\s]*:([^/\s]+)@|{_IN_QUERY}|{_IN_AZURE_TEXT}", re.IGNORECASE)
 
@@ -74,12 +77,17 @@ def held_in(text: str) -> list[str]:
 
 def scrub(message: str) -> str:
     """Without the credentials that show by their form, such as a URL's signature."""
+    return _IN_MESSAGE.sub(_blank, message)
 
-    def blank(found: re.Match[str]) -> str:
-        start, end = found.span(found.lastindex or 0)
-        return f"{message[found.start() : start]}***{message[end : found.end()]}"
 
-    return _IN_MESSAGE.sub(blank, message)
+def scrub_connection_string(message: str) -> str:
+    """Without the values of libpq's secret parameters, such as `password=…`."""
+    return re.sub(_FOR_LIBPQ, _blank, message)
+
+
+def _blank(found: re.Match[str]) -> str:
+    start, end = found.span(found.lastindex or 0)
+    return f"{found.string[found.start() : start]}***{found.string[end : found.end()]}"
 
 
 def _is_named_as_one(at: tuple[str, ...]) -> bool:

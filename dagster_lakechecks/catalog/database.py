@@ -21,7 +21,7 @@ from dagster_lakechecks.catalog.config import LakeConfig
 from dagster_lakechecks.catalog.locks import Lock
 from dagster_lakechecks.catalog.metadata import Metadata, lake_option
 from dagster_lakechecks.catalog.paths import CatalogPaths
-from dagster_lakechecks.catalog.secrets import Renewal, redact
+from dagster_lakechecks.catalog.secrets import Renewal, one_line, redact
 from dagster_lakechecks.model.errors import (
     ConfigError,
     InvalidData,
@@ -92,7 +92,7 @@ class Database:
             self._root: duckdb.DuckDBPyConnection | None = attach.connect(config, host)
             planner.make_sound(self._root, config)
         except (duckdb.Error, OSError) as error:
-            cause = " ".join(redact(str(error), config).partition("\n\nLINE ")[0].split())
+            cause = one_line(redact(str(error), config))
         else:
             return
         raise LakeUnavailable(f"The lake at {config} can't be opened: {cause}")
@@ -227,7 +227,7 @@ class Database:
             error, (*harmless, *_ENVIRONMENT_ERRORS)
         ):
             return f"{type(error).__name__} (its text is withheld, because sample=0)"
-        return " ".join(text.partition("\n\nLINE ")[0].split())[:1000]
+        return one_line(text)[:1000]
 
     def works_round(self, error: BaseException) -> bool:
         """Whether the same statement will succeed now. It needs a new transaction."""

@@ -39,7 +39,7 @@ def create_secrets(connection: duckdb.DuckDBPyConnection, config: LakeConfig) ->
             extensions.execute(connection, *_creation(name, secret))
             continue
         except duckdb.Error as error:
-            cause = " ".join(redact(str(error), config).partition("\n\nLINE ")[0].split())
+            cause = one_line(redact(str(error), config))
         raise LakeUnavailable(f"DuckDB could not make the secret {name!r}: {cause}")
 
 
@@ -81,8 +81,13 @@ def redact(text: str, config: LakeConfig) -> str:
         edge = r"\b" * (len(secret) < _SHORT and secret.isalnum())
         text = re.sub(edge + re.escape(secret) + edge, "***", text)
     if config.backend == "postgres":  # DuckDB quotes its connection string, and escapes a password
-        text = re.sub(credentials.PASSWORD, "password=***", text)
+        text = credentials.scrub_connection_string(text)
     return credentials.scrub(text)
+
+
+def one_line(message: str) -> str:
+    """DuckDB's message on one line, without the SQL that it quotes at the end."""
+    return " ".join(message.partition("\n\nLINE ")[0].split())
 
 
 def _creation(name: str, secret: Secret) -> tuple[str, list[object]]:

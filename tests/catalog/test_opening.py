@@ -11,6 +11,7 @@ from dagster_lakechecks import (
     ConfigError,
     Lake,
     LakeNotFound,
+    LakeResource,
     LakeUnavailable,
     LockTimeout,
     Postgres,
@@ -18,6 +19,7 @@ from dagster_lakechecks import (
     QueryFailed,
 )
 from dagster_lakechecks.catalog.config import LakeConfig
+from dagster_lakechecks.catalog.secrets import redact
 from dagster_lakechecks.gate.gate import LakeOptions
 from tests.shared.processes import Script
 from tests.support import everything_said, rows, stamp, table
@@ -65,6 +67,23 @@ def test_typed_options_check_themselves_and_hide_their_secrets():
         S3(key_id="hush")
     with pytest.raises(ConfigError, match="either keys"):
         replace(s3, chain="env")
+
+
+@pytest.mark.parametrize("name", ["sslpassword", "oauth_client_secret", "scram_client_key"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "postgres:dbname=a {}=hush",
+        "postgres:{} = 'a hush' dbname=a",
+        r"postgres:{}=a\ hush",
+        "postgresql:///a?{}=hush",
+    ],
+)
+def test_each_secret_of_a_connection_string_is_hidden(form, name):
+    catalog = form.format(name)
+    assert "hush" not in repr(LakeResource(catalog=catalog))
+    said = redact(f"Failed: {catalog.partition(':')[2]}", LakeConfig(catalog="postgres:dbname=b"))
+    assert ("hush" in said, name in said) == (False, True)
 
 
 def test_secrets_reach_duckdb_as_given_and_no_message(tmp_path):
