@@ -127,6 +127,16 @@ def test_a_data_path_may_be_spelled_in_any_way(store, spelling, tmp_path):
         Lake(**store | {"catalog": f"sqlite:{tmp_path}/second.sqlite"})
 
 
+@pytest.mark.parametrize("store", ["s3", "az"], indirect=True)
+def test_a_folder_for_rejections_may_end_in_several_slashes(store):
+    doubled = {name: f"{store[name]}/" for name in ("keep_rejected", "keep_failures")}
+    with Lake(**store | doubled) as lake, pytest.raises(ChecksFailed) as rejected:
+        lake.write("t", table(id=[1, 1]), checks=[rules.unique("id")])
+    assert rejected.value.report["t__id__unique"].failures_path
+    for options in (store, store | doubled):
+        assert [each.id for each in Lake(**options).rejections()] == [rejected.value.rejection_id]
+
+
 @pytest.mark.parametrize("store", ["az"], indirect=True)
 def test_a_record_that_azure_has_only_begun_is_not_listed(store, azure_server):
     folder = store["keep_rejected"].removeprefix("az://")
