@@ -33,6 +33,11 @@ _SIGNS_OF_CONFLICT = (
 )
 _SIGNS_THAT_COMMIT_WAS_NOT_SENT = ("Failed to flush changes", 'query "ROLLBACK"')
 _MAX_REBASES = 200
+_REMEDY_FOR_LOST_FILES = (
+    "Restore the files from a backup or the bucket's versions. Or, if the load only appended, run "
+    "`CREATE OR REPLACE TABLE t AS FROM t AT (VERSION => <the snapshot before>)` for each table "
+    "in lake.connection(), and repeat that load and all later ones."
+)
 
 
 def require_undisturbed(
@@ -91,7 +96,10 @@ def commit(
 
 
 def _settle(database: Database, stamp: Stamp, before: undo.Before) -> int | None:
-    """The snapshot of a commit that reported failure and yet landed whole."""
+    """After a COMMIT that raised: its snapshot if it landed whole, or None if it did not land.
+
+    One that landed and lost its files is undone.
+    """
     with undo.commits_paused(database) as execute:
         if (found := _find(database, stamp)) is None:
             since = database.metadata.snapshots(before.base + 1)
@@ -108,8 +116,7 @@ def _settle(database: Database, stamp: Stamp, before: undo.Before) -> int | None
             raise CommitUnknown(
                 f"The commit landed as snapshot {found.id}, but its answer was lost, and DuckLake "
                 f"then deleted its files, such as {missing[0]}. It can't be taken back safely, "
-                "so its tables can't be read until they are mended: see 'A commit whose answer is "
-                "lost' in docs/reference/operations.md."
+                f"so its tables can't be read. {_REMEDY_FOR_LOST_FILES}"
             )
         execute(statements)
     news = f"Snapshot {found.id} lost its files with its connection, and was taken back."
@@ -118,7 +125,7 @@ def _settle(database: Database, stamp: Stamp, before: undo.Before) -> int | None
 
 
 def _patiently(database: Database, stamp: Stamp, look_up: Callable[[], T], news: str) -> T:
-    """A load that gave up now would be run again, and might land twice."""
+    """Retry until `lock_timeout`. A load that gave up would be run again, and might land twice."""
     started = noticed = time.monotonic()
     while True:
         try:
@@ -128,8 +135,10 @@ def _patiently(database: Database, stamp: Stamp, look_up: Callable[[], T], news:
         if time.monotonic() - started >= database.config.lock_timeout:
             raise CommitUnknown(
                 f"{news}, and the catalog did not answer for {database.config.lock_timeout:g} s "
-                f"({cause}). Before you load again, look for {stamp.commit_id} in the lake's "
-                "stamps: see 'A commit whose answer is lost' in docs/reference/operations.md."
+                f"({cause}). Before you load again, run `FROM {identifier(database.alias)}."
+                f"snapshots() WHERE commit_extra_info LIKE '%{stamp.commit_id}%'`. If that finds "
+                "nothing, load again. If it finds a snapshot, the load has landed, but its files "
+                f"may have been deleted. If its tables can't be read: {_REMEDY_FOR_LOST_FILES}"
             )
         if time.monotonic() - noticed >= SECONDS_BETWEEN_NOTICES:
             noticed = time.monotonic()
