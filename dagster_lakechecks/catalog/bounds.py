@@ -16,7 +16,7 @@ from typing import Literal
 
 from dagster_lakechecks.catalog import row_counts
 from dagster_lakechecks.catalog.database import Database
-from dagster_lakechecks.model.names import TableName
+from dagster_lakechecks.model.names import TableName, fold
 from dagster_lakechecks.sql import syntax
 from dagster_lakechecks.sql.quoting import identifier, listed_ids, literal, qualified
 
@@ -219,10 +219,12 @@ def _ranges_of_rows(
         for bounds in columns
         for c in [identifier(bounds.name)]
     )
+    source = qualified(database.alias, table)
     # A column of the table's own hides DuckLake's `filename`.
-    everything = rows == "all" or "filename" in (bounds.name.lower() for bounds in columns)
+    names = {fold(name) for name, *_ in database.ask(f"DESCRIBE {source}")}
+    everything = rows == "all" or "filename" in names
     where = "" if everything else " WHERE starts_with(filename::VARCHAR, 'ducklake_inlined_data')"
-    (found,) = database.ask(f"SELECT {facts} FROM {qualified(database.alias, table)}{where}")
+    (found,) = database.ask(f"SELECT {facts} FROM {source}{where}")
     return {
         bounds.key: Range(low, high, null, bool(nan), has_values)
         for i, bounds in enumerate(columns)

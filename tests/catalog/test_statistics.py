@@ -107,6 +107,19 @@ def test_bounds_that_hide_only_inlined_rows_are_found_and_mended(lake, lake_opti
     assert ask(lake_options, "FROM t WHERE n = 1") == [(1,)]
 
 
+@pytest.mark.parametrize("column", ["other", "filename"])
+def test_inlined_rows_are_found_beside_a_column_named_filename(lake, lake_options, column):
+    with plain_client(lake_options, inlining=True) as client:
+        client.execute(f"CREATE TABLE t (n INTEGER, {column} VARCHAR)")
+        client.execute("INSERT INTO t (n) VALUES (1), (9)")
+    spoil = "UPDATE {schema}ducklake_table_column_stats SET min_value = '5' WHERE min_value = '1'"
+    lake._database.metadata.change([spoil])
+    query = "SELECT n FROM t WHERE n = 1"
+    assert ask(lake_options, query) == []
+    lake.upkeep()
+    assert ask(lake_options, query) == [(1,)]
+
+
 def test_a_widened_column_keeps_its_rows_for_every_reader(lake, lake_options):
     first = lake.write("t", table(n=pa.array(range(1000, 1064), pa.int32()))).snapshot_id
     lake.write("t", table(n=[5_000_000_000]), mode="append", on_schema_change="follow")
