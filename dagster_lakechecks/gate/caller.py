@@ -14,21 +14,21 @@ from dagster_lakechecks.rulebook.editing import Declaration
 from dagster_lakechecks.sql.namespace import Namespace
 
 Awaited = Mapping[TableName, Callable[[], str | None]]
-"""For each table or view, a SELECT of the rows that it will have. None if that can't be told."""
+"""For each table or view, a SELECT of the rows that it will have. None if that is unknown."""
 
 
 class Caller:
     """A script, which adds nothing to its own writes. A step of a Dagster run does."""
 
     def write_options(self, table: TableName, given: Mapping[str, Any] | None) -> Mapping[str, Any]:
-        """Those of a write, completed. Nothing is `given` for SQL."""
+        """A write's options, with the caller's added. `given` is None for SQL."""
         return given or {}
 
     def commit_options(self, given: CommitOptions) -> CommitOptions:
         return given
 
     def declarations(self, so_far: Summary) -> Sequence[Declaration]:
-        """Rules that it can only tell once the transaction has written its rows."""
+        """Rules that it knows only once the transaction has written its rows."""
         return ()
 
     def awaited(self, entry: Entry, namespace: Namespace) -> Awaited:
@@ -39,7 +39,7 @@ class Caller:
         """Called once the lock is free."""
 
     def rejected(self, error: ChecksFailed) -> ChecksFailed:
-        """Called once the lock is free. It gives the error to raise."""
+        """Called once the lock is free. Returns the error to raise."""
         return error
 
     @contextmanager

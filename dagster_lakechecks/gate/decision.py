@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 PAST_OLDER_ROWS = (
     "Older rows of the table stop this load, and will stop the next. Correct or delete them with "
     "tx.sql in lake.transaction(), or load with scope='load', so that only the load's own rows "
-    "count. With action='flag' one load is committed all the same."
+    "count. To commit one load anyway, use action='flag'."
 )
 
 
@@ -125,13 +125,13 @@ def requirements(summary: Summary, options: GateOptions) -> dict[str, Any]:
 
 
 def _concerns_load(summary: Summary, entry: Entry) -> bool:
-    """A view whose inputs can't be told runs on every load, but a change of rules is no load."""
+    """A view with unknown inputs runs on every load, but not on a mere change of rules."""
     is_loaded = bool(summary.loaded) and entry.concerns(summary.changes)
     return is_loaded or entry.name in summary.redefined_checks or bool(_of_gone(summary, entry))
 
 
 def _of_gone(summary: Summary, entry: Entry) -> list[WriteOptions]:
-    """The options of the writes to a check's table, if the transaction then took its name away."""
+    """The options of the writes to a check's table, if the table was then dropped or renamed."""
     if entry.owner in summary.book.namespace.tables:
         return []
     return [w.options for w in summary.log if w.table == entry.owner and w.write]

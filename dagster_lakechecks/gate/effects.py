@@ -42,7 +42,7 @@ class Written:
     """None for the library's own tables, which a check may read too."""
     options: WriteOptions = NO_OPTIONS
     brings_rows: bool = False
-    """It is of a statement that loads rows."""
+    """Whether a statement loaded rows, and did not just correct them."""
     set_aside: Mapping[str, str] = field(default_factory=dict)
     """By the name of a check, a SELECT of the rows that it has quarantined."""
     refusal: str | None = None
@@ -50,13 +50,14 @@ class Written:
     seconds: float = 0.0
     """The time spent on the checks' behalf."""
     sums_up: bool = False
-    """It stands for all earlier writes of its table."""
+    """It replaces all earlier writes of its table in the log."""
     measured: Measured = field(default_factory=dict)
     clears: Clearing | None = None
-    """It is of a statement that deletes rows, or makes the table anew."""
+    """Set for a statement that deletes rows or recreates the table."""
 
     @staticmethod
     def aside(table: TableName) -> Written:
+        """A change that is not a load, and whose rows are not tracked."""
         return Written(table, TableChange(why_full=f"{table} has changed"))
 
     def under(self, name: TableName) -> Written:
@@ -124,7 +125,7 @@ class Summary:
     compacted: frozenset[TableName] = frozenset()
     sealing: Sealing = field(default_factory=Sealing)
     declared: tuple[Declaration, ...] = ()
-    """Those that came with no write."""
+    """The declarations that came with no write."""
 
     def after(self, effect: Effect) -> Summary:
         match effect:
@@ -213,7 +214,7 @@ class Summary:
 
     @cached_property
     def redefined_checks(self) -> frozenset[str]:
-        """The names of those that may count otherwise, though their tables have the same rows."""
+        """The names of the checks whose count may have changed though their rows have not."""
         if self.redefined is None:
             return frozenset()
         names, macros = self.redefined.names, self.redefined.macros

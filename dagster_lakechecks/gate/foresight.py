@@ -1,6 +1,6 @@
 """A failing check that reads tables which the same build has yet to write.
 
-Rejecting could stop the very writes that would mend it, and passing could show a bad row. So it
+Rejecting could stop the writes that would fix it, and passing could publish a bad row. So it
 is counted again, over the rows that those tables are going to have.
 """
 

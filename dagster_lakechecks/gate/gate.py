@@ -55,7 +55,7 @@ MAX_ATTEMPTS = 12
 @typed
 @dataclass(frozen=True)
 class LakeOptions(GateOptions, LakeConfig):
-    """All that a lake can be told. `Lake`, the resource and the component take theirs from here."""
+    """Every option of a lake. `Lake`, the resource and the component take theirs from here."""
 
     def __post_init__(self) -> None:
         refuse_variables(self)
@@ -179,7 +179,7 @@ class Gate:
         return replace(options, checks=self.rules(table, options.checks or ()), origin=origin)
 
     def rules(self, table: TableName, own: Sequence[Rule]) -> tuple[Rule, ...]:
-        """Those that stand for a table, and then a write's own."""
+        """A table's standing rules, and then a write's own."""
         standing = self.standing[table].rules if table in self.standing else ()
         return (*standing, *(rule for rule in own if rule not in standing))
 

@@ -214,7 +214,7 @@ class Passage:
             raise CommitConflict("The lake's rules changed while the load waited. Run it again.")
 
     def _unbroken(self, doing: str) -> AbstractContextManager[None]:
-        """The transaction counts as broken from here on, until a step has ended well."""
+        """The transaction counts as broken from here on, until a step succeeds."""
         if self._broken:
             raise ConfigError(
                 "This transaction has ended, or one of its steps failed, and nothing more of it "

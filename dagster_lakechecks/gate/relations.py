@@ -20,10 +20,10 @@ from dagster_lakechecks.sql.outline import tokenize
 
 _WRITING = ("create", "create_view", "insert", "insert_into", "to_table", "to_view", "update")
 _TO_FILES = ("to_csv", "to_parquet", "write_csv", "write_parquet")
-"""Their arguments are no SQL."""
+"""Their arguments are not SQL."""
 _REMEDY = (
     "Change the lake by lake.write or through lake.gated_connection(), or use "
-    "lake.connection() to go round the gate."
+    "lake.connection() to bypass the gate."
 )
 
 
@@ -74,12 +74,12 @@ def for_duckdb(variables: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class StandIn(ABC):
-    """For a relation, since DuckDB's class can't be extended."""
+    """A wrapper of a relation, since DuckDB's class can't be extended."""
 
     def __init__(self, relation: DuckDBPyRelation) -> None:
         self._relation = relation
         self._variables: dict[str, Any] = {}
-        """Those that its SQL names. DuckDB seeks them anew at each step."""
+        """The Python variables that its SQL names. DuckDB looks them up again at each step."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -146,7 +146,9 @@ class _ReadingRelation(StandIn):
 
     def _call(self, name: str, call: Callable[[], Any]) -> Any:
         if name in _WRITING:
-            raise ConfigError(f"A relation of the lake only reads, so no {name}(). {_REMEDY}")
+            raise ConfigError(
+                f"A relation of the lake only reads, so it refuses {name}(). {_REMEDY}"
+            )
         return call()
 
 

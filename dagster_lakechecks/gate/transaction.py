@@ -69,7 +69,7 @@ class Transaction:
         write = self._gate.write_step(table, source, options)
         if options.get("fail_fast"):
             raise ConfigError(
-                "fail_fast is for Lake.write. In a transaction a later step may still mend the row."
+                "fail_fast is for Lake.write. In a transaction a later step may still fix the row."
             )
         if not write.is_query:
             write = replace(write, options=replace(write.options, fail_fast=False))
@@ -159,7 +159,7 @@ class _Statement:
             raise QueryFailed(
                 "A check raised an error, so the transaction had to be written again, and one of "
                 "its statements then gave other rows than it had shown. Nothing was written. "
-                "Mend the check that raises, for example with TRY_CAST."
+                "Fix the check that raises, for example with TRY_CAST."
             )
         self.rows = rows
         return effects
@@ -180,7 +180,7 @@ def _require_one_statement(sql: str) -> Command:
         if command.type in (duckdb.StatementType.CREATE, duckdb.StatementType.DROP):
             raise not_the_lakes()
         raise ConfigError(
-            f"tx.sql refuses a {command.type.name} statement, which could get round the gate. "
+            f"tx.sql refuses a {command.type.name} statement, which could bypass the gate. "
             "The `with` block begins and ends the transaction; settings go to Lake(settings=…)."
         )
     return command

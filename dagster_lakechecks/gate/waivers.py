@@ -20,7 +20,7 @@ def known(book: Rulebook, declarations: Iterable[Declaration]) -> list[str]:
 def require_known(
     waive: Mapping[str, str], book: Rulebook, declarations: Iterable[Declaration]
 ) -> None:
-    """A check that this load does not meet is no mistake: a run's waiver goes to all its loads."""
+    """A check that this load does not run may be waived: a run's waiver goes to all its loads."""
     names = known(book, declarations)
     for name in waive:
         if fold(name) not in map(fold, names):

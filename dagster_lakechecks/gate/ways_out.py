@@ -19,9 +19,9 @@ def of(summary: Summary, report: Report, options: GateOptions) -> Iterator[str]:
         yield (
             f"{entry.name} is a rule of {owner}. Load {owner} first, or both tables in one commit "
             "(lake.transaction(), or write_assets in Dagster)"
-            f"{', or declare the rule with guard_parent=False' * guards}. To be rid of it, delete "
-            f"it from its asset, or where it has none use drop_checks({entry.name!r})."
+            f"{', or declare the rule with guard_parent=False' * guards}. To remove it, delete "
+            f"it from its asset, or if it has no asset use drop_checks({entry.name!r})."
         )
-    # A run of Dagster is told of its tags instead.
+    # In a Dagster run, the advice names the run's tags instead.
     if stopping and options.allow_waivers and summary.options.dagster is None:
         yield f"To let this one load pass a check, give waive={{{stopping[0]!r}: 'the reason'}}."

@@ -41,7 +41,7 @@ def require_admitted(command: Command, config: LakeConfig) -> None:
     elif command.type not in _LEAVING_THE_LAKE_ALONE:
         raise ConfigError(
             f"A gated connection refuses this {command.outline.verb.upper()} statement, which "
-            "could get round the gate. Use lake.connection() for that."
+            "could bypass the gate. Use lake.connection() for that."
         )
 
 
@@ -51,7 +51,7 @@ def only_reads(command: Command) -> bool:
 
 
 def moves_names(command: Command) -> bool:
-    """Whether it changes the schemas in which a bare name is sought."""
+    """Whether it changes the schemas in which a bare name is looked up."""
     return command.type == StatementType.SET and _setting(command) in _OF_NAMES
 
 

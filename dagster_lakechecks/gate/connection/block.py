@@ -60,7 +60,7 @@ class Block:
         self._large: deque[Arguments] = deque(maxlen=_LARGE_ARGUMENTS_KEPT)
         self._temporary: set[str] | None = None
         self._named: dict[str, int] = {}
-        """The names that SQL has mentioned before the lock, each with the snapshot of then."""
+        """The names that SQL has mentioned before the lock, each with the snapshot at that time."""
         self._read: set[str] = set()
         """Those of them whose rows may have been read."""
         self._has_macros = self._is_lent  # an earlier block may have made one
@@ -72,10 +72,10 @@ class Block:
         self._last_settings: dict[str, Setting] = {}
         self._n_steps = 0
         self._n_settled: int | None = None
-        """After a BEGIN, the steps before it."""
+        """While a BEGIN is open, the number of steps before it."""
 
     def run(self, script: Sequence[Command], arguments: Sequence[Arguments], lazily: bool) -> Any:
-        """Gives the last statement's rows: if `lazily`, a query's unread and else none."""
+        """Returns the last statement's rows. With `lazily`, only a query's, and still unread."""
         with self.turn:
             made = {fold(c.target[-1]) for c in script if c.says_temporary and c.target}
             if any(self.changes_lake(command, made) for command in script):
@@ -221,9 +221,8 @@ class Block:
         if not (
             is_setting or command.changes_rows or command.changes_definitions or command.is_query
         ):
-            return arguments.run(
-                self.connection, command, is_temporary
-            )  # a rollback does not undo it
+            # A rollback does not undo it, so it is not kept as a step.
+            return arguments.run(self.connection, command, is_temporary)
         self._may_differ |= is_setting or bool(arguments.variables)
         if arguments.are_large:
             self._large.append(arguments)
@@ -253,7 +252,7 @@ class Block:
         return statement.adds_files(command, self._namespace)
 
     def _is_temporary(self, command: Command, made: Iterable[str] = ()) -> bool:
-        """DuckDB seeks a name among the temporary objects first, unless it is to be created."""
+        """DuckDB looks for a name among the temporary objects first, unless it is to be created."""
         if not command.target:
             return False
         *place, name = map(fold, command.target)
@@ -267,7 +266,7 @@ class Block:
         return name in self._temporary or name in made
 
     def _unprepared(self, command: Command) -> Command:
-        """What an EXECUTE runs. It is prepared anew, so that its names mean what they do now."""
+        """What an EXECUTE runs. It is prepared again, so that its names mean what they do now."""
         verb, rest = command.outline.verb, outline.skip(command.outline.rest, "prepare")
         name = fold(rest[0].value) if rest else ""
         if verb == "prepare":

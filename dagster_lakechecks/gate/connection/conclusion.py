@@ -71,7 +71,7 @@ def _added(session: Session, _: Summary, table: TableName) -> str:
 
 
 def _removed(session: Session, so_far: Summary, table: TableName) -> str:
-    """Where they were not sought, the ids of those that are left tell as much."""
+    """If the removed rows were not copied, the ids of the remaining ones identify them."""
     if removed := so_far.changes[table].removed:
         return removed.relation
     return pending.rows_where(session, table, f"NOT {PENDING}", ids_only=True)
@@ -164,7 +164,7 @@ def _inserted(
     columns: Sequence[Column],
     has_updates: bool,
 ) -> str | None:
-    """True for the rows that are no new version of an older one. None where that can't be told."""
+    """True for the rows that were inserted, not updated. None if we can't tell."""
     inserted = pending.inserted(columns)
     if inserted and has_updates and (table_then := alterations.committed_as(session, table)):
         inserted += f" AND {pending.is_not_an_update(session, table, table_then, so_far.base)}"

@@ -37,7 +37,7 @@ def lent(database: Database, connection: duckdb.DuckDBPyConnection) -> Iterator[
 
 
 def settings_of(connection: duckdb.DuckDBPyConnection) -> dict[str, Setting]:
-    """Those that `clear` changes."""
+    """The settings that `clear` changes."""
     names = [*OWN_SETTINGS, "search_path"]
     asked = ", ".join(f"current_setting({literal(name)})" for name in names)
     return dict(zip(names, connection.execute(f"SELECT {asked}").fetchall()[0], strict=True))

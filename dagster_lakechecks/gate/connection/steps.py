@@ -22,7 +22,7 @@ from dagster_lakechecks.sql.quoting import identifier
 
 NOT_REPEATED = (
     "A check raised an error, which ends DuckDB's transaction, and the block's statements did not "
-    "write the same rows a second time. Mend the check that raises, for example with TRY_CAST."
+    "write the same rows a second time. Fix the check that raises, for example with TRY_CAST."
 )
 _NOT_IN_PLAIN_VALUES = {"select", "from", "default", "returning", "on"}
 
@@ -94,7 +94,7 @@ class StatementStep(Repeatable):
 
     @contextmanager
     def _tolerating(self, session: Session) -> Iterator[None]:
-        """DuckDB's transaction outlives a wrong name, and scripts count on that."""
+        """DuckDB's transaction survives a wrong name, and scripts count on that."""
         try:
             yield
         except duckdb.Error as error:

@@ -53,7 +53,7 @@ class Folder:
         self._copy("SELECT ?::BLOB", f"{id_}/{_RECORD}", "blob", text)
 
     def records(self, only: str | None = None) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Those of this lake, newest first."""
+        """The rejections of this lake, newest first."""
         for id_, names in sorted(self._files().items(), reverse=True):
             if _RECORD in names and only in (None, id_):
                 record = self._record(id_)
@@ -61,7 +61,7 @@ class Folder:
                     yield id_, record
 
     def expire(self, before: datetime) -> int:
-        """Also what a crash has left with no record."""
+        """Delete old rejections, and what a crash has left with no record. Returns their number."""
         old = {
             id_: names
             for id_, names in self._files().items()

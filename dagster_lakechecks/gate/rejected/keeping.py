@@ -34,7 +34,10 @@ def keep(
     steps: Sequence[Step],
     is_complete: bool,
 ) -> None:
-    """Tell the error what came of it. `book` is as committed, and `is_complete` of the steps."""
+    """Keep the load, and say so in the error.
+
+    `book` is as committed. `is_complete` says that `steps` are all of the transaction's.
+    """
     writes = [step for step in steps if isinstance(step, Write)]
     commit = summary.options
     if options.keep_rejected is None or commit.dry_run or commit.is_repeat:
@@ -66,7 +69,11 @@ def keep(
                 "terms": {name: getattr(options, name) for name in TERMS},
             }
             folder.write_record(id_, to_json(record))
-    except (duckdb.Error, OSError, LakeChecksError) as cause:  # the rejection must still be told
+    except (
+        duckdb.Error,
+        OSError,
+        LakeChecksError,
+    ) as cause:  # the rejection is still raised
         line = f"The batch was NOT kept in keep_rejected: {session.database.explain(cause)}"
         log.error("%s", line)
     else:
@@ -99,7 +106,7 @@ def _batch(
 def _added(
     folder: Folder, session: Session, summary: Summary, id_: str, first: int, tables: set[TableName]
 ) -> Iterator[dict[str, Any]]:
-    """The rows that SQL has brought, where they can be told."""
+    """The rows that SQL has brought, where they are known."""
     changes = ((table, change) for table, change in summary.changes.items() if table in tables)
     found = [(table, change.added) for table, change in changes if change.added]
     for index, (table, rows) in enumerate(found, first):

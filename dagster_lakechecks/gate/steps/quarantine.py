@@ -35,7 +35,7 @@ GIVEN_COLUMNS = f"COLUMNS(lambda name: name NOT IN ({', '.join(map(literal, _OWN
 
 _RETURNED = "_lakechecks_returned"
 _MAX_GENERATIONS = 100
-"""Of rows orphaned by a quarantined parent in their own batch. The gate rejects what is left."""
+"""How far a quarantined parent takes its descendants with it. The gate rejects what is left."""
 
 
 @dataclass(frozen=True)
@@ -138,7 +138,9 @@ def _split(
     table = prepared.table
     for column in prepared.columns:
         if fold(column.name) in _OWN_COLUMNS:
-            raise InvalidData(f"Quarantine keeps the name {column.name!r}. Rename it in {table}.")
+            raise InvalidData(
+                f"Quarantine reserves the name {column.name!r}. Rename it in {table}."
+            )
     inward = [e for e in entries if isinstance(e.kind, RowKind) and e.kind.parent == table]
     try:
         conditions = {
@@ -260,7 +262,7 @@ def _lost_columns(session: Session, table: TableName, rows: str, row_id: str) ->
         if session.value(f"SELECT count({identifier(name)}) FROM {rows}"):
             raise InvalidData(
                 f"The quarantined rows have values in {name!r}, which {table} no longer has. Add "
-                f"the column again, or let them go with fix={{{name!r}: 'NULL'}}."
+                f"the column again, or discard them with fix={{{name!r}: 'NULL'}}."
             )
     return lost
 
@@ -295,7 +297,7 @@ def _mark_orphans(
     entries: Sequence[Entry],
     marked: str,
 ) -> None:
-    """A row that is set aside is no parent, so its children follow it, and then theirs."""
+    """A quarantined row can't be a parent, so its children follow it, and then theirs."""
     table, good, parents = prepared.table, _good(marked), f"temp.main.{unique_name('parents')}"
     for _ in range(_MAX_GENERATIONS):
         goes = writing.narrow(session, prepared, good, prepared.n_rows).replaces

@@ -139,7 +139,7 @@ class Renaming:
 
 def _require_users_table(namespace: Namespace, table: TableName, reserved: Sequence[str]) -> None:
     if fold(table.schema) in reserved or namespace.is_among_checks(table):
-        raise ConfigError(f"{table} can't be changed so: its schema is the library's own.")
+        raise ConfigError(f"{table} can't be renamed or dropped: its schema is the library's own.")
     if table in namespace.views:
         raise ConfigError(f"{table} is a view. Change it with SQL, in lake.gated_connection().")
     namespace.require_table(table)
@@ -160,7 +160,9 @@ def _require_free_names(namespace: Namespace, rename: Rename, columns: Mapping[s
                 f"{table} has no column {old!r}.{did_you_mean(old, columns.values())}"
             )
         if fold(new).startswith(f"{INTERNAL_SCHEMA}_"):
-            raise ConfigError(f"Names such as {new!r} are kept for the columns of a quarantine.")
+            raise ConfigError(
+                f"Names such as {new!r} are reserved for the columns of a quarantine."
+            )
         if fold(new) != old and fold(new) in columns:
             raise ConfigError(f"Can't rename {columns[old]} to {new}: {table} already has {new}.")
     for name in (to.name, *rename.columns.values()):
@@ -190,7 +192,7 @@ def _alter(session: Session, rename: Rename) -> None:
 
 
 def _stamped(table: TableName, *changes: str) -> list[Effect]:
-    """The stamp names the table, though this is no load that a rule would have to judge."""
+    """The stamp names the table, though this is not a load for rules to judge."""
     write = TableWrite(table, "sql", 0, schema_changes=changes)
     redefined = Redefinition(frozenset(), frozenset())
     return [Written(table, None, write), Written.aside(table), redefined]
@@ -199,7 +201,7 @@ def _stamped(table: TableName, *changes: str) -> list[Effect]:
 def _store(
     session: Session, so_far: Summary, now: Rulebook, wanted: Rulebook, table: TableName, doing: str
 ) -> Iterator[Effect]:
-    """Store the rules, and refuse after all if anything that could be read no longer can."""
+    """Store the rules, and refuse if a rule or a view that worked before is now broken."""
     effects = rule_changes.store(session, replace(so_far, book=now), wanted)
     stored = next((e for e in effects if isinstance(e, NewBook)), NewBook(now))
     _refuse(doing, [f"the rule {entry.name} would not fit: {why}" for entry, why in stored.unbound])

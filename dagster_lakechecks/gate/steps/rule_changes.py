@@ -52,7 +52,7 @@ def declare(declarations: Sequence[Declaration], refusal: str) -> Step:
 def store_declared(session: Session, so_far: Summary) -> list[Effect]:
     """A last step, when the tables of all the writes' rules are there."""
     wanted = editing.declare(so_far.book, so_far.declarations, columns_in(session))
-    return store(session, so_far, _telling_of_drops(so_far.book, wanted))
+    return store(session, so_far, _warning_of_drops(so_far.book, wanted))
 
 
 def follow(declarations: Callable[[], Sequence[Declaration]]) -> Step:
@@ -65,7 +65,7 @@ def follow(declarations: Callable[[], Sequence[Declaration]]) -> Step:
         wanted = deployed.followed(
             book, declarations(), so_far.loaded, so_far.declarations, session
         )
-        return store(session, so_far, _telling_of_drops(book, wanted))
+        return store(session, so_far, _warning_of_drops(book, wanted))
 
     return step
 
@@ -85,7 +85,7 @@ def remember_schema(session: Session, so_far: Summary) -> list[Effect]:
     return [Written.aside(RULES_TABLE), NewBook(book, stored=True)]
 
 
-def _telling_of_drops(book: Rulebook, wanted: Rulebook) -> Rulebook:
+def _warning_of_drops(book: Rulebook, wanted: Rulebook) -> Rulebook:
     for entry in (entry for key, entry in book.entries.items() if key not in wanted.entries):
         log.warning(
             "This load drops the rule %s of %s, since its origin %r no longer declares it.",
@@ -118,7 +118,7 @@ def set_policy(name: str, changes: Mapping[str, Any]) -> Step:
 
 
 def store(session: Session, so_far: Summary, wanted: Rulebook, refusal: str = "") -> list[Effect]:
-    """With a `refusal`, a rule that does not bind is an error, and else it is for the decision."""
+    """A rule that does not bind raises `refusal`, if given. Otherwise the decision judges it."""
     if not editing.differs(so_far.book, wanted):
         return []
     causes = editing.store(session, so_far.book, wanted)

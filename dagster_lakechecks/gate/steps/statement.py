@@ -74,7 +74,7 @@ class Execution:
         return _NOTHING.empty_table() if rows is None else rows
 
     def _query(self) -> Ran:
-        """The table that is given files can be any expression, so it is found by its new rows."""
+        """`ducklake_add_data_files` names its table by any expression, so find it by its count."""
         session, namespace = self.session, self.so_far.book.namespace
         tables = sorted(namespace.tables, key=str) if adds_files(self.command, namespace) else []
 
@@ -128,21 +128,21 @@ class Execution:
         effects: list[Effect] = [
             *(Gone(name, next(iter(written), None)) for name in gone),
             *(self._written(t, 0, f"{t} is gone") for t in gone if t in self.so_far.book.table_ids),
-            *(self._written(t, _count(result), self._why_other(t, target)) for t in written),
+            *(self._written(t, _count(result), self._why_full(t, target)) for t in written),
         ]
         if changed or redefined or macros:
             effects.append(Redefinition(frozenset(() if verb == "comment" else redefined), macros))
         return result, effects
 
-    def _why_other(self, table: TableName, altered: TableName | None) -> str | None:
-        """Why its rows are not those that it had, or not as they were."""
+    def _why_full(self, table: TableName, altered: TableName | None) -> str | None:
+        """Why earlier counts of the table no longer hold, or None if they do."""
         if table != altered:
             return f"{table} is new"
         is_reshaped = table in alterations.reshaped(self.session)
         return f"the schema of {table} has changed" if is_reshaped else None
 
     def _macros(self) -> Iterator[str]:
-        """The names of those that it may have changed. The catalog does not show them yet."""
+        """The names of the macros that it may have changed, which the catalog does not show yet."""
         outline = self.command.outline
         if outline.kind in ("macro", "function") and not self.command.says_temporary:
             yield fold(outline.name[-1])
@@ -184,12 +184,12 @@ def require_no_side_effect(command: Command, namespace: Namespace) -> None:
 def not_the_lakes() -> ConfigError:
     return ConfigError(
         "SQL in the gate changes only the lake's own tables, views, macros and schemas, and this "
-        "statement reaches something else. Use lake.connection() to go round the gate."
+        "statement reaches something else. Use lake.connection() to bypass the gate."
     )
 
 
 def settle_rows(session: Session, so_far: Summary) -> list[Effect]:
-    """A last step, for the rows that no staged copy has been through."""
+    """A last step, for the rows that SQL wrote, since staging never saw them."""
     for table in so_far.by_sql:
         writing.settle_pending_rows(session, table)
     return []

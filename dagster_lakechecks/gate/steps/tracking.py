@@ -18,7 +18,7 @@ def change_with(
 ) -> TableChange:
     """Before a write, which knows its rows unless the transaction has changed the table already.
 
-    `watched`: some check reads the table. `by_load`: failures must be laid to this load.
+    `watched`: some check reads the table. `by_load`: we must know which failures this load caused.
     """
     table, why_full = prepared.table, _why_full(prepared)
     if table in so_far.changes or not watched:
@@ -53,7 +53,7 @@ def find_rows(session: Session, so_far: Summary) -> Iterator[Written]:
 
 
 def count_rows(session: Session, so_far: Summary, table: TableName) -> tuple[int, int]:
-    """Those that the transaction has added to a table, and the committed ones that it took away."""
+    """How many rows the transaction added to a table, and how many committed ones it removed."""
     name, change = session.table(table), so_far.changes[table]
     n_added = session.value(f"SELECT count(*) FROM {pending.new_rows(session, table)}")
     if change.removed is not None:

@@ -223,7 +223,7 @@ def test_a_script_with_its_own_databases_functions_and_errors_runs_twice(lake, t
     assert numbers(lake) == [1, 2, 3, 4]
 
 
-def test_a_relation_updates_with_the_very_value(lake):
+def test_a_relation_updates_with_the_exact_value(lake):
     lake.write("u", table(x=[0.5], y=[0.25]))
     with lake.gated_connection() as con:
         con.table("u").update({"x": 0.9999999999999999, "y": "x"})

@@ -1,4 +1,4 @@
-"""Nothing that is done through a gated connection gets round the gate."""
+"""Nothing that is done through a gated connection bypasses the gate."""
 
 import duckdb
 import pandas as pd

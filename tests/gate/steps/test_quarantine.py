@@ -139,7 +139,7 @@ def test_a_rule_that_raises_rejects_the_load_and_the_others_are_reported(lake):
         lake.write("t", source, checks=[nested])
     with pytest.raises(ChecksFailed, match=r"named.*errored"):
         lake.write("t", source, checks=[NAMED])
-    with pytest.raises(InvalidData, match="keeps the name '_lakechecks_rules'"):
+    with pytest.raises(InvalidData, match="reserves the name '_lakechecks_rules'"):
         lake.write("t", table(n=[1], _lakechecks_rules=["a"]), checks=[POSITIVE])
     assert rows(lake, "FROM (SHOW ALL TABLES) WHERE database = 'lake'") == []
 
