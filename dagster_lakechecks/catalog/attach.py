@@ -79,7 +79,7 @@ def connect(
     config: LakeConfig, host: duckdb.DuckDBPyConnection | None = None
 ) -> duckdb.DuckDBPyConnection:
     """A connection to an instance that has the lake attached: a new one, or that of `host`."""
-    _refuse_what_is_no_lake(config)
+    _require_usable_location(config)
     if host:
         return _open(_prepared(host, config), config)
     if config.backend != "duckdb":
@@ -104,7 +104,7 @@ def _open(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> duckdb.DuckDBP
         raise _not_found(config)
     if (obstacle := other_lakes.obstacle_to_creating(root, config)) is None:
         _create(root, config)
-    elif not _attach_existing(root, config):  # the files may be of a writer that was quicker
+    elif not _attach_existing(root, config):  # another writer may just have created it
         raise LakeUnavailable(f"There is no lake at {config}, and none was made. {obstacle}")
     return root
 
@@ -137,7 +137,7 @@ def _apply(
         raise ConfigError(f"DuckDB refused the setting {name!r}: {cause}")
 
 
-def _refuse_what_is_no_lake(config: LakeConfig) -> None:
+def _require_usable_location(config: LakeConfig) -> None:
     if config.file is None:
         return
     folder = config.file.parent
@@ -148,7 +148,7 @@ def _refuse_what_is_no_lake(config: LakeConfig) -> None:
         )
     if config.path is not None and any((folder / "data").glob("*")) and not config.file.exists():
         raise LakeUnavailable(
-            f"{folder} is no lake: it has files in data/ but no catalog.sqlite. Restore the "
+            f"{folder} is not a lake: it has files in data/ but no catalog.sqlite. Restore the "
             "catalog, or choose another folder."
         )
     if config.read_only and not config.file.exists():
@@ -250,12 +250,12 @@ def _in_other_schema(config: LakeConfig, schema: str) -> LakeUnavailable:
 
 
 def _refuse_other_database(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> list[str]:
-    """Gives the schemas in which the catalog's file holds a lake."""
+    """Raise if the file is some other database. Else give the schemas that hold a lake."""
     tables = other_lakes.tables_in(root, _target(config)) if _has_content(config.file) else []
     schemas = [schema for schema, name in tables if name == "ducklake_metadata"]
     if tables and not schemas:
         raise LakeUnavailable(
-            f"{config.file} is a database, but no DuckLake catalog. Check the location."
+            f"{config.file} is a database, but it holds no DuckLake catalog. Check the location."
         )
     return schemas
 
@@ -318,8 +318,8 @@ def attach_lake(root: duckdb.DuckDBPyConnection, config: LakeConfig, create: boo
     _attach(root, config, _target(config), _attach_options(config, create, config.data_location))
     try:
         extensions.load_for_lake(root, config, own_tables(config))
-        is_dictated = _given(config).get("OVERRIDE_DATA_PATH") or "DATA_PATH" in _given(config)
-        if not is_dictated and (folder := data_path.confirm(root, config, own_tables(config))):
+        is_forced = _given(config).get("OVERRIDE_DATA_PATH") or "DATA_PATH" in _given(config)
+        if not is_forced and (folder := data_path.confirm(root, config, own_tables(config))):
             attach_again()
         if config.backend == "postgres":
             database = metadata_database(config)

@@ -3,7 +3,7 @@
 See docs/reference/statistics.md.
 
 DuckDB folds filters and sorts on them, so wrong ones hide rows from every other client. They are
-mended by widening them, to the whole range of their type where the values are not known.
+repaired by widening them, to the whole range of their type where the values are not known.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ _WHOLE_RANGES = {
 
 @dataclass(frozen=True)
 class Range:
-    """What is said of some values. The ends are text, and None where they are not known."""
+    """The statistics of some values. The ends are text, and None where they are not known."""
 
     low: str | None
     high: str | None
@@ -68,7 +68,7 @@ class Bounds:
         return not self.range.has_values
 
     def covering(self, others: Iterable[Range]) -> Bounds:
-        """These very bounds if they take in the other ranges, and else wider ones that do."""
+        """These bounds, widened if necessary to cover the other ranges."""
         own, whole = self.range, _whole_range(self.type)
         assert whole is not None
         if own.may_be_nan:
@@ -127,7 +127,7 @@ def read(database: Database, table_ids: Collection[int] | None = None) -> dict[K
 def mended_since(
     database: Database, before: Mapping[Key, Bounds], table_ids: Collection[int]
 ) -> list[Bounds]:
-    """The right bounds, where a commit has made them wrong or left them for the next to spoil.
+    """Repaired bounds for those that a commit has made wrong, or has left blank.
 
     Bounds that only grew are as right as they were, so most commits need no look at the files.
     """
@@ -145,7 +145,7 @@ def mended_since(
 def mended(
     database: Database, columns: Collection[Bounds], rows: Literal["inlined", "all"] = "inlined"
 ) -> list[Bounds]:
-    """The right bounds, where these leave out a file, of old snapshots too, or such a row."""
+    """Repaired bounds for those that don't cover the files of all snapshots, and these `rows`."""
     by_table = defaultdict(list)
     for bounds in columns:
         by_table[bounds.key[0]].append(bounds)
@@ -165,7 +165,7 @@ def mended(
 
 
 def storing(columns: Collection[Bounds]) -> list[str]:
-    """The statements that store mended bounds, for `Metadata.change`."""
+    """The statements that store repaired bounds, for `Metadata.change`."""
     statements, held = [], "{schema}ducklake_table_column_stats"
     for bounds in columns:
         own, (table_id, column_id) = bounds.range, bounds.key

@@ -1,8 +1,8 @@
 """Reading a SQLite catalog that this user may not write, through a private copy.
 
-In WAL mode even a reader must make files beside the catalog. SQLite's `immutable` would spare it
-that, but then misses a writer's commits and can read half of one. So the catalog is copied while
-it is at rest, and again whenever it has changed. DuckDB opens the file anew for each transaction.
+In WAL mode even a reader must make files beside the catalog. SQLite's `immutable` avoids that,
+but then misses a writer's commits and can read half of one. So the catalog is copied while nobody
+writes it, and again whenever it has changed. DuckDB reopens the file for each transaction.
 """
 
 import logging
@@ -104,11 +104,11 @@ class _Copy:
         return found
 
     def _copy(self, state: list[_State]) -> bool:
-        """False if a writer came between. Else the files are as a crash would have left them."""
-        _outwait_clock(max(each.written_ns for each in state))
+        """False if a writer interfered. Else SQLite recovers the copy, as after a crash."""
+        _wait_for_clock_tick(max(each.written_ns for each in state))
         with tempfile.TemporaryDirectory(dir=self._folder.name) as folder:
             draft = Path(folder, "draft")
-            with suppress(FileNotFoundError):  # the state has changed, then
+            with suppress(FileNotFoundError):  # the comparison below notices that
                 with draft.open("wb") as target:
                     shutil.copyfileobj(self._rewound_source(), target)
                 for each in state[1:]:
@@ -131,7 +131,7 @@ class _Copy:
         return source
 
 
-def _outwait_clock(written_ns: int) -> None:
+def _wait_for_clock_tick(written_ns: int) -> None:
     """A file's time moves in steps, and a second write within one step would not show."""
     step = 0.02 if written_ns % 10**9 else 2.0
     if abs(time.time() - written_ns / 1e9) < step:

@@ -1,4 +1,4 @@
-"""Calling DuckLake's maintenance. Which files and snapshots it gets is decided above."""
+"""Calling DuckLake's maintenance. The callers choose the files and the snapshots."""
 
 from collections.abc import Collection
 

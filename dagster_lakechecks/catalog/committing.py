@@ -82,14 +82,14 @@ def commit(
         cause = database.explain(error)
         unsent = any(sign in str(error) for sign in _SIGNS_THAT_COMMIT_WAS_NOT_SENT)
     else:
-        news = "The commit succeeded, but its snapshot could not be read back"
-        found = _patiently(database, stamp, lambda: _find(database, stamp), news)
+        event = "The commit succeeded, but its snapshot could not be read back"
+        found = _retrying(database, stamp, lambda: _find(database, stamp), event)
         return found.id if found else None
     if any(sign in cause.lower() for sign in _SIGNS_OF_CONFLICT):
         raise _conflict()
     if before and not unsent:
-        news = f"The answer to the commit was lost ({cause})"
-        landed = _patiently(database, stamp, lambda: _settle(database, stamp, before), news)
+        event = f"The answer to the commit was lost ({cause})"
+        landed = _retrying(database, stamp, lambda: _settle(database, stamp, before), event)
         if landed is not None:
             return landed
     raise LakeUnavailable(f"The commit failed, and nothing was written: {cause}")
@@ -119,12 +119,12 @@ def _settle(database: Database, stamp: Stamp, before: undo.Before) -> int | None
                 f"so its tables can't be read. {_REMEDY_FOR_LOST_FILES}"
             )
         execute(statements)
-    news = f"Snapshot {found.id} lost its files with its connection, and was taken back."
-    log.warning("%s", news)
-    raise CommitConflict(f"{news} Nothing was written. Run the transaction again.")
+    event = f"Snapshot {found.id} lost its files with its connection, and was taken back."
+    log.warning("%s", event)
+    raise CommitConflict(f"{event} Nothing was written. Run the transaction again.")
 
 
-def _patiently(database: Database, stamp: Stamp, look_up: Callable[[], T], news: str) -> T:
+def _retrying(database: Database, stamp: Stamp, look_up: Callable[[], T], event: str) -> T:
     """Retry until `lock_timeout`. A load that gave up would be run again, and might land twice."""
     started = noticed = time.monotonic()
     while True:
@@ -134,7 +134,7 @@ def _patiently(database: Database, stamp: Stamp, look_up: Callable[[], T], news:
             cause = database.explain(error)
         if time.monotonic() - started >= database.config.lock_timeout:
             raise CommitUnknown(
-                f"{news}, and the catalog did not answer for {database.config.lock_timeout:g} s "
+                f"{event}, and the catalog did not answer for {database.config.lock_timeout:g} s "
                 f"({cause}). Before you load again, run `FROM {identifier(database.alias)}."
                 f"snapshots() WHERE commit_extra_info LIKE '%{stamp.commit_id}%'`. If that finds "
                 "nothing, load again. If it finds a snapshot, the load has landed, but its files "
@@ -142,7 +142,7 @@ def _patiently(database: Database, stamp: Stamp, look_up: Callable[[], T], news:
             )
         if time.monotonic() - noticed >= SECONDS_BETWEEN_NOTICES:
             noticed = time.monotonic()
-            log.warning("%s. Waiting for the catalog, to look up %s", news, stamp.commit_id)
+            log.warning("%s. Waiting for the catalog, to look up %s", event, stamp.commit_id)
         time.sleep(0.25)
 
 

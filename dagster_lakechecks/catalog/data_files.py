@@ -52,7 +52,7 @@ def of_table(database: Database, table_id: int, snapshot_id: int) -> list[DataFi
 def fields(
     database: Database, table_id: int, snapshot_id: int, columns: Sequence[Column]
 ) -> Fields | None:
-    """None if older files lack one of them, and read as its default."""
+    """The columns' ids and types. None if older files lack one, and so read its default."""
     rows = database.metadata.read(
         "SELECT column_name, column_id FROM {schema}ducklake_column c "
         f"WHERE table_id = {table_id:d} AND {alive('c', snapshot_id)} "

@@ -24,7 +24,7 @@ def class_named(annotation: Any) -> tuple[str, str]:
 
 
 def as_pandas(connection: duckdb.DuckDBPyConnection, select: str) -> Any:
-    """As DuckDB converts, which is what dagster-duckdb gives, but where that rounds a value."""
+    """DuckDB's own conversion, as in dagster-duckdb, except for types that it would round."""
     pandas = import_module("pandas")
     relation = connection.sql(select)
     rows = _with_durations(relation.to_arrow_table())

@@ -82,9 +82,9 @@ class Database:
         self.show_values = show_values
         """False where no message may quote a row's values."""
         self.checks_schema: str | None = None
-        """What this client was told. The rulebook has the one that holds."""
+        """The option as it was given. The rulebook has the schema that is in force."""
         self.inlining_tables: set[int] = set()
-        """The ids of those for which `inlining.renewed` has yet to turn inlining off again."""
+        """The ids of the tables for which `inlining.renewed` has yet to turn inlining off again."""
         self.key_segments: dict[Hashable, dict[str, Any]] = {}
         """The parts of the key index that have been read, by key and by name."""
         self._renewal = Renewal(config)
@@ -102,7 +102,7 @@ class Database:
         self._root = None
 
     def shared(self) -> Database:
-        """Another hold on the same instance. Closing the one leaves the other open."""
+        """Another handle on the same instance. Closing the one leaves the other open."""
         return copy.copy(self)
 
     def cursor(self) -> duckdb.DuckDBPyConnection:
@@ -113,7 +113,7 @@ class Database:
         return self._root.cursor()
 
     def renew(self) -> None:
-        """Bring up to date what the instance has only a copy of."""
+        """Refresh the private copy of a read-only catalog, and credentials that expire."""
         catalog_copy.renew(self.config)
         if self._root is not None:
             self._renewal.run_if_due(self._root)
@@ -230,7 +230,7 @@ class Database:
         return one_line(text)[:1000]
 
     def works_round(self, error: BaseException) -> bool:
-        """Whether the same statement will succeed now. It needs a new transaction."""
+        """Work around the error, if possible. True if a new transaction can now succeed."""
         return self._root is not None and planner.works_round(self.cursor(), error)
 
     @contextmanager
@@ -304,7 +304,7 @@ def unique_name(purpose: str) -> str:
 
 @contextmanager
 def scratch_database(database: Database, purpose: str) -> Iterator[str]:
-    """Gives a table's name in it. Every session can read it, and it outlives rollbacks."""
+    """A name for a table in memory, which every session can read and no rollback removes."""
     name = unique_name(purpose)
     with database.cursor() as keeper:
         keeper.execute(f"ATTACH ':memory:' AS {name}")

@@ -28,7 +28,7 @@ _FAULTS = (
 
 
 def misleading(database: Database, table_ids: Collection[int] | None = None) -> Misleading:
-    """Of these tables, or of all."""
+    """The files with such statistics, in these tables or in all."""
     among = "" if table_ids is None else f" AND table_id IN ({listed_ids(table_ids)})"
     floats = (
         "SELECT table_id, column_id, "
@@ -50,7 +50,7 @@ def misleading(database: Database, table_ids: Collection[int] | None = None) -> 
 
 
 def clearing(files: Misleading) -> list[str]:
-    """The statements that do it. DuckDB uses no bounds of a table that may hold a NaN."""
+    """SQL that clears them. DuckDB uses no bounds of a table that may hold a NaN."""
     return [
         statement
         for (table_id, column_id), file_ids in files.items()

@@ -19,7 +19,7 @@ _RESERVED = (
 
 _Scope = tuple[str | None, int | None]
 
-# The limits belong to the attach, which threads, and for a DuckDB file lakes, share.
+# The limits belong to the attach. Threads share that, and so do all Lakes of one DuckDB file.
 _changing = threading.RLock()
 
 
@@ -81,7 +81,7 @@ def _set_limit(database: Database, scopes: Collection[_Scope], limit: int) -> No
 
 
 def _hide_reserved_columns(cursor: duckdb.DuckDBPyConnection, table: str) -> None:
-    """DuckLake would refuse the limit for their sake, though the COMMIT may take them away."""
+    """DuckLake refuses a limit on a table with such columns, though the COMMIT may drop them."""
     for name, *_ in cursor.execute(f"DESCRIBE {table}").fetchall():
         if fold(name) in _RESERVED:
             hidden = identifier(f"lakechecks {name}")

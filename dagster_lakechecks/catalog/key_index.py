@@ -23,7 +23,7 @@ _HASHED_AS_COMPARED = ("VARCHAR", "UUID", "BLOB", "DATE", "TIMESTAMP", "DECIMAL"
 
 
 class Sought(NamedTuple):
-    """Some keys."""
+    """The keys to look for."""
 
     select: str
     types: Sequence[str]
@@ -74,7 +74,7 @@ class KeyIndex:
     def _columns(
         self, table: TableName, key: Sequence[str], types: Sequence[str]
     ) -> tuple[Column, ...]:
-        """The key's, or none where two equal keys might have different hashes."""
+        """The key's columns, or none where two equal keys might have different hashes."""
         session = self._session
         own = {fold(column.name): column for column in describe(session, session.table(table))}
         if own.keys() & {"filename", "snapshot_id"} or not own.keys() >= set(map(fold, key)):
@@ -120,4 +120,5 @@ class KeyIndex:
 
 
 def _worth(n_keys: int) -> int:
+    """The number of rows from which the index is faster than a scan."""
     return max(key_segments.MIN_ROWS, _MIN_ROWS_FOR_EACH_KEY * n_keys)

@@ -29,7 +29,7 @@ Piece = tuple[str, int]
 """A data file's name, and the first of up to `MOST_ROWS` of its rows."""
 
 MOST_ROWS = 2_000_000
-"""Of a segment. This bounds the memory that it takes to build or to read one."""
+"""The most rows in a segment. This bounds the memory that it takes to build or to read one."""
 MIN_ROWS = 100_000
 """Fewer rows than this are read as fast as their index."""
 _MOST_FILES_LEFT_UNSAVED = 32
@@ -54,7 +54,7 @@ def pieces_of(files: Iterable[DataFile]) -> dict[Piece, DataFile]:
 
 
 def hash_of(n_columns: int) -> str:
-    """Of `k0`, `k1`, …, with room for a piece's number."""
+    """SQL for the hash of `k0`, `k1`, …, with room for a piece's number."""
     return f"(hash({', '.join(f'k{i}' for i in range(n_columns))}) >> {_PIECE_BITS})"
 
 
@@ -63,7 +63,7 @@ class Segment:
     pieces: tuple[Piece, ...]
     entries: Hashes
     n_rows: int = 0
-    """Those that were read to build it."""
+    """The rows that were read to build it."""
 
     @classmethod
     def read(cls, database: Database, name: str) -> Segment | None:
@@ -74,7 +74,7 @@ class Segment:
         return cls(pieces, np.frombuffer(content[:end], _ENTRY))
 
     def save(self, database: Database, folder: str) -> str | None:
-        """Gives its name. A small one is built anew each time, so small loads leave few files."""
+        """Gives its name, or None for a small one: those are rebuilt, to leave fewer files."""
         if self.n_rows < MIN_ROWS and len(self.pieces) <= _MOST_FILES_LEFT_UNSAVED:
             return None
         name, listed = folder + uuid.uuid4().hex, json.dumps(self.pieces).encode()

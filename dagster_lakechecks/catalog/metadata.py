@@ -1,6 +1,6 @@
 """DuckLake's own tables, as they are committed now. No other folder knows their names.
 
-A module here with one job on them, such as mending statistics or undoing a commit, keeps the
+A module here with one job on them, such as repairing statistics or undoing a commit, keeps the
 SQL of that job.
 """
 
@@ -139,7 +139,7 @@ class Metadata:
         if type(snapshot_id) is int and (found := self.snapshots(snapshot_id, snapshot_id)):
             return found[0]
         raise ConfigError(
-            f"The lake has no snapshot {snapshot_id!r}: it has expired, or never was. "
+            f"The lake has no snapshot {snapshot_id!r}: it has expired, or never existed. "
             f"The latest is {self.latest()}."
         )
 
@@ -153,7 +153,7 @@ class Metadata:
         # After a gap, the snapshot that was current at that time may be one that has expired.
         if not earlier or (earlier[-1] != kept[-1].id and earlier[-1] + 1 != kept[len(earlier)].id):
             raise ConfigError(
-                f"The lake has no snapshot for {moment}: it has expired, or never was."
+                f"The lake has no snapshot for {moment}: it has expired, or never existed."
             )
         return earlier[-1]
 
@@ -261,7 +261,7 @@ class Metadata:
         return [StoredOption(name, value, scope, _id(id_)) for name, value, scope, id_ in rows]
 
     def tables_with(self, n_files: int, kind: str) -> Iterator[tuple[TableName, dict[str, str]]]:
-        """Those with so many `data` or `delete` files, each with the options that hold for it."""
+        """Tables with at least `n_files` `data` or `delete` files, each with its options."""
         stored = self.options()
         for schema_id, table_id, *name in self.read(
             "SELECT schema_id, table_id, schema_name, table_name FROM {schema}ducklake_table t "

@@ -18,7 +18,7 @@ _UNSOUND_OPTIMIZERS = (
 _FILE_SKIPPING = ("filter_pushdown", "join_filter_pushdown")
 _SIGN_OF_WIDENED_KEY = "Can't convert TableFilterType (BLOOM_FILTER)"
 
-# The setting belongs to the instance, which threads, and for a DuckDB file lakes, share.
+# The setting belongs to the instance. Threads share that, and so do all Lakes of one DuckDB file.
 _changing = threading.RLock()
 
 
@@ -30,7 +30,7 @@ def make_sound(connection: duckdb.DuckDBPyConnection, config: LakeConfig) -> Non
 
 
 def read_no_bounds(connection: duckdb.DuckDBPyConnection) -> None:
-    """Ordering joins reads them as the column's type, which fails once that has been widened."""
+    """Ordering joins reads a column's bounds as its type, which fails once that is widened."""
     _disable(connection, "join_order")
 
 
@@ -51,10 +51,10 @@ def skipping_no_file(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
 
 
 def works_round(connection: duckdb.DuckDBPyConnection, error: BaseException) -> bool:
-    """Whether the error is one that will not come again, because its cause is now off.
+    """Turn off the optimizer that caused the error. True if there was one, and it was on.
 
-    A join fails to filter a file that is older than the widening of its key. It is too useful
-    to give up before that has happened.
+    A join's filter fails on a file that was written before its key's type was widened. That
+    optimizer is too useful to turn off before it has failed.
     """
     cause = "join_filter_pushdown"
     return _SIGN_OF_WIDENED_KEY in str(error) and cause not in _disable(connection, cause)

@@ -37,7 +37,7 @@ _SETTINGS = {
 
 
 class PostgresLock(Lock):
-    """A claim shares the lake's key and takes a key per table; no claim takes the lake's alone."""
+    """A claim shares the lake's key, and takes one per table. Else the lake's is exclusive."""
 
     def __init__(
         self,
@@ -105,7 +105,7 @@ class PostgresLock(Lock):
                 (self._key(*table.folded), table not in claim.writes)
                 for table in claim.writes | claim.reads
             )
-        with suppress(duckdb.Error):  # whatever is no timeout will be met again in the queue
+        with suppress(duckdb.Error):  # any error but a timeout comes again in the queue
             self._request(holder, max(int(min(seconds, _FIRST_TRY_SECONDS) * 1000), 1))
             return True
         self._roll_back()

@@ -43,11 +43,11 @@ def override(
 
     if not (unfit := find_unfit()):
         return
-    options, left = " ".join(f"-c{name}={_NEEDED[name]}" for name in unfit), None
+    left = None
     with suppress(duckdb.Error):
-        attach_with(options)
+        attach_with(" ".join(f"-c{name}={_NEEDED[name]}" for name in unfit))
         left = find_unfit()
-    if left is None:
+    if left is None:  # a pooler has refused the options
         attach_with("")
         left = unfit
     if _BACKSLASHES in left:

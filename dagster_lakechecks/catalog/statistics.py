@@ -1,4 +1,4 @@
-"""When DuckLake's statistics are checked and mended. docs/reference/statistics.md says why."""
+"""When DuckLake's statistics are checked and repaired. docs/reference/statistics.md says why."""
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
@@ -19,7 +19,7 @@ def mend_after_commit(
     before: Mapping[Key, Bounds],
     table_ids: Collection[int] | None,
 ) -> None:
-    """Under the commit's lock. The commit has landed, so a failure here is no failure of it.
+    """Under the commit's lock. The commit has landed, so an error here is only logged.
 
     With no `table_ids`, the snapshot tells which tables it changed.
     """
@@ -39,22 +39,22 @@ def mend_after_commit(
 
 
 def mend_for_sql(database: Database) -> None:
-    """Our own filters keep floats from the statistics of other clients' files. A user's can't."""
-    with database.translating_errors("mend the lake's statistics"):
+    """Before a user's SQL, whose filters on floats would trust other clients' statistics."""
+    with database.translating_errors("repair the lake's statistics"):
         if files := float_files.misleading(database):
-            with database.new_lock().hold("mend statistics"):
+            with database.new_lock().hold("repair statistics"):
                 _change(database, float_files.clearing(files))
 
 
 def mend_all(database: Database) -> int:
-    """Gives the number of columns that were mended."""
+    """Gives the number of columns that were repaired."""
     files = float_files.misleading(database)
     columns = bounds.read(database).values()
     wrong = [column for column in columns if column.was_retyped]
     wrong += bounds.mended(database, [column for column in columns if not column.was_retyped])
     if files or wrong:
         statements = bounds.storing(wrong) + float_files.clearing(files)
-        with database.new_lock().hold("mend statistics"):
+        with database.new_lock().hold("repair statistics"):
             _change(database, statements + _outdating_caches(database))
     return len(files.keys() | {column.key for column in wrong})
 

@@ -88,7 +88,7 @@ def require_well_formed(secrets: Mapping[str, Secret]) -> None:
         if not name or fold(name).startswith(OWN_PREFIX):
             raise ConfigError(f"A secret can't be named {name!r}. Choose another name.")
         if not all(re.fullmatch(r"\w+", parameter) for parameter in secret):
-            raise ConfigError(f"A parameter of the secret {name!r} has a name that is no word.")
+            raise ConfigError(f"A parameter of the secret {name!r} has an invalid name.")
         if not parameter_of(secret, "type"):
             raise ConfigError(f"The secret {name!r} needs a type, such as 's3', 'gcs' or 'azure'.")
 

@@ -26,7 +26,7 @@ class Column:
 
 
 def list_tables(session: Session, kind: str = "table") -> dict[TableName, int]:
-    """Or the views. Each has a number that changes when its definition does."""
+    """The lake's tables or views, each with a number that changes when its definition does."""
     rows = session.execute(
         f"SELECT schema_name, {kind}_name, {kind}_oid FROM duckdb_{kind}s() "
         f"WHERE database_name = {literal(session.alias)}"

@@ -1,7 +1,7 @@
 """Taking back a commit that landed in PostgreSQL but has lost its files.
 
 When the answer to COMMIT does not arrive, DuckLake takes the commit for failed and deletes its
-files, though the server may have committed. No statement of DuckLake's mends such a table, so
+files, though the server may have committed. No DuckLake statement repairs such a table, so
 this module writes to DuckLake's own tables, in one transaction while all commits wait:
 
 - It deletes the rows that the commit began, with their parts, and clears `end_snapshot` where it
@@ -187,7 +187,7 @@ def _only_inserted(commit: Snapshot) -> set[int]:
 
 
 def _restated(database: Database, before: Before, lost: int) -> set[int]:
-    """The tables whose bounds were changed by no commit, but by someone who mended them."""
+    """The tables whose bounds were changed by no commit, but by a repair of statistics."""
     rows = database.metadata.read(
         "SELECT to_json(t)::text FROM {schema}ducklake_table_column_stats t "
         f"WHERE {_among(before.table_ids)} AND NOT xmin = "

@@ -158,7 +158,7 @@ def read_check(sql: str, namespace: Namespace) -> Reading:
 
 
 def read_own(sql: str, table: TableName, namespace: Namespace) -> tuple[str, Reading]:
-    """A query that a kind spells for its table, as it would be stored, and as it is then read."""
+    """A kind's query for its table, in the form that would be stored, and what that reads."""
     stored = qualify(sql, namespace, (table.schema, "main"))
     return stored, read_check(stored, namespace)
 

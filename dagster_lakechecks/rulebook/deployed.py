@@ -25,7 +25,7 @@ def followed(
     declared: Sequence[Declaration],
     session: Session | None = None,
 ) -> Rulebook:
-    """The book with those of the changes that bear on a load, beside what that has `declared`.
+    """The book with the deployed changes that concern a load, except on `declared` tables.
 
     A table's changes come together or not at all: a new rule that does not fit until its own
     table is loaded may be the successor of one that is dropped.

@@ -52,7 +52,7 @@ ColumnsOf = Callable[[TableName], Sequence[Column]]
 def columns_in(
     session: Session, coming: Mapping[TableName, Sequence[Column]] | None = None
 ) -> ColumnsOf:
-    """`coming` has those that a write is about to give its table."""
+    """Looks up a table's columns. `coming` has those that a write is about to give it."""
 
     def columns_of(table: TableName) -> Sequence[Column]:
         if coming and table in coming:
@@ -88,7 +88,7 @@ def declare(
 
 
 def with_paths(entry: Entry, namespace: Namespace, session: Session) -> Entry:
-    """An entry that was declared with no columns at hand, and is not stored."""
+    """Resolve the dotted names of an unstored entry, declared before its columns were known."""
     rule, table = entry.record.rule, entry.record.owner
     if entry.stored or not (rule and table):
         return entry
@@ -154,8 +154,8 @@ def require_real_columns(session: Session, entry: Entry) -> None:
     if names and entry.kind.names_real_columns:
         tables = map(session.table, entry.reading.tables)
         real = {fold(column.name) for table in tables for column in describe(session, table)}
-        for name in sorted(names - real):
-            raise duckdb.BinderException(f"{entry.owner} has no column {name!r}.")
+        if missing := names - real:
+            raise duckdb.BinderException(f"{entry.owner} has no column {min(missing)!r}.")
 
 
 def why_unbound(session: Session, entry: Entry, error: duckdb.Error) -> str:

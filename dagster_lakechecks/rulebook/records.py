@@ -51,7 +51,7 @@ class Record:
 
 
 SCHEMA_ROW = Record("_checks_schema", "checks_schema", Policy())
-"""It is no rule, but says where the lake keeps their views."""
+"""Not a rule: it names the schema in which the lake keeps its checks."""
 
 
 def read_records(session: Session, memo: Memo, only: str | None = None) -> dict[str, Record]:

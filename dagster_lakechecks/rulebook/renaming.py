@@ -125,7 +125,7 @@ def plan(book: Rulebook, rewriter: Rewriter, declared: Declaration | None = None
 
 
 def foreseen(book: Rulebook, rename: Rename, declared: Declaration) -> Rulebook:
-    """With a table's own rules named as they will be, so that declaring them doubles none."""
+    """With a table's own rules named as they will be, so that declaring them adds no copy."""
     entries = dict(book.entries)
     for key, entry in book.entries.items():
         if entry.record.rule and entry.owner == rename.table:

@@ -54,7 +54,7 @@ def remember(session: Session, book: Rulebook) -> None:
 
 
 def of_today(database: Database) -> str | None:
-    """For the snapshots before the lake remembered one. It reads no view."""
+    """The checks' schema now, for snapshots from before it was stored. It reads no view."""
     records: Mapping[str, Record] = {}
     # There may be no rules, and a lost file of them must not keep `verify` from saying so.
     with database.session() as session, suppress(duckdb.Error):

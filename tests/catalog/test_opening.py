@@ -36,7 +36,7 @@ from tests.support import everything_said, rows, stamp, table
         ({"path": "lake", "s3": {"secret": "hush"}}, "s3 must be of type S3"),
         ({"path": "lake", "secrets": {"a": "hush"}}, "must be of type Mapping"),
         ({"path": "lake", "secrets": {"a": {"key_id": "hush"}}}, "needs a type"),
-        ({"path": "lake", "secrets": {"a": {"type": "s3", "secret 'hush'": ""}}}, "no word"),
+        ({"path": "lake", "secrets": {"a": {"type": "s3", "secret 'hush'": ""}}}, "invalid name"),
         ({"path": "lake", "secrets": {"a": {"type": "s3"}, "A": {"type": "r2"}}}, "only in case"),
         ({"path": "lake", "secrets": {"lakechecks_catalog": {"type": "s3"}}}, "another name"),
         ({"path": "lake", "extensions": "azure"}, "Give a list"),
