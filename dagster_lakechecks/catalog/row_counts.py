@@ -3,6 +3,8 @@
 DuckDB knows that too, but only through an optimizer that we turn off, and would open every file.
 """
 
+import duckdb
+
 from dagster_lakechecks.catalog import attach
 from dagster_lakechecks.catalog.database import Database, Session
 from dagster_lakechecks.sql.quoting import identifier, literal
@@ -58,11 +60,15 @@ def _inlined_tables(table_id: int) -> str:
 
 
 def _table_named(database: Database, name: str) -> str:
-    """What follows FROM to find one of the catalog's own tables, which is made on first need."""
-    config = database.config
-    schema, catalog = attach.metadata_schema(config), attach.metadata_database(config)
-    return {
-        "sqlite": "sqlite_master WHERE name",
-        "postgres": f"pg_tables WHERE schemaname = {literal(schema)} AND tablename",
-        "duckdb": f"duckdb_tables() WHERE database_name = {literal(catalog)} AND table_name",
-    }[config.backend] + f" = {literal(name)}"
+    """For a FROM clause: one row if the catalog has this table, which is made on first need."""
+    if database.config.backend == "sqlite":
+        return f"sqlite_master WHERE name = {literal(name)}"
+    if database.config.backend == "postgres":
+        schema = attach.metadata_schema(database.config)
+        return f"pg_tables WHERE schemaname = {literal(schema)} AND tablename = {literal(name)}"
+    # DuckLake hides its own database from duckdb_tables(), so the table itself is tried.
+    try:
+        database.ask(f"FROM {database.metadata.table(name)} LIMIT 0")
+    except duckdb.CatalogException:
+        return "range(0)"
+    return "range(1)"
