@@ -25,10 +25,10 @@ def local(path: str) -> Path | None:
 
 
 def real_folder(folder: str) -> str:
-    """One spelling for each folder: no symbolic links, and exactly one closing slash."""
+    """One spelling for each folder, with a closing slash. In an object's key every slash counts."""
     if on_disk := local(folder):
         folder = Path(os.path.realpath(on_disk)).as_posix()
-    return folder.rstrip("/") + "/"
+    return folder.removesuffix("/") + "/"
 
 
 def is_same_folder(one: str, other: str) -> bool:

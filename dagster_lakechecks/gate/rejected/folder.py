@@ -33,7 +33,8 @@ def time_of(id_: str) -> datetime:
 
 class Folder:
     def __init__(self, session: Session, location: str | os.PathLike[str]) -> None:
-        self._session, self._root = session, paths.real_folder(os.fspath(location))
+        self._session = session
+        self._root = paths.real_folder(os.fspath(location).rstrip("/") + "/")
         self._lake = session.database.metadata.identity()
 
     def write_rows(self, id_: str, index: int, relation: str, columns: Sequence[Column]) -> None:
