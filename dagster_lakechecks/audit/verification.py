@@ -74,7 +74,7 @@ def _of_bounds(database: Database, at: int, table: TableName, table_id: int) -> 
         column for column in bounds.read(database, [table_id]).values() if not column.is_blank
     ]
     try:
-        wrong = bounds.mended(database, columns, rows="all")
+        wrong = bounds.repaired(database, columns, rows="all")
     except duckdb.Error as error:
         note = f"The table can't be read: {database.explain(error)}"
     else:

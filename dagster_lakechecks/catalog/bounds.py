@@ -124,7 +124,7 @@ def read(database: Database, table_ids: Collection[int] | None = None) -> dict[K
     return found
 
 
-def mended_since(
+def repaired_since(
     database: Database, before: Mapping[Key, Bounds], table_ids: Collection[int]
 ) -> list[Bounds]:
     """Repaired bounds for those that a commit has made wrong, or has left blank.
@@ -139,10 +139,10 @@ def mended_since(
             unknown.append(bounds)
         elif (wider := bounds.covering([before[key].range])) != bounds:
             right.append(wider)
-    return right + mended(database, unknown)
+    return right + repaired(database, unknown)
 
 
-def mended(
+def repaired(
     database: Database, columns: Collection[Bounds], rows: Literal["inlined", "all"] = "inlined"
 ) -> list[Bounds]:
     """Repaired bounds for those that don't cover the files of all snapshots, and these `rows`."""

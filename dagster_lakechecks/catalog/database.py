@@ -229,9 +229,9 @@ class Database:
             return f"{type(error).__name__} (its text is withheld, because sample=0)"
         return one_line(text)[:1000]
 
-    def works_round(self, error: BaseException) -> bool:
+    def works_around(self, error: BaseException) -> bool:
         """Work around the error, if possible. True if a new transaction can now succeed."""
-        return self._root is not None and planner.works_round(self.cursor(), error)
+        return self._root is not None and planner.works_around(self.cursor(), error)
 
     @contextmanager
     def translating_errors(self, doing: str) -> Iterator[None]:
@@ -246,7 +246,7 @@ class Database:
                 message = (
                     f"Could not {doing}: a value is too long for the name of a partition's folder."
                 )
-            elif is_outage(error) or self.works_round(error):
+            elif is_outage(error) or self.works_around(error):
                 kind = LakeUnavailable
             # Python keeps it as the context of ours, where error trackers would find it.
             error.args, error.__cause__, error.__context__ = (message,), None, None

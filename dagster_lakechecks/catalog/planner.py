@@ -50,7 +50,7 @@ def skipping_no_file(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
             connection.execute(f"SET GLOBAL disabled_optimizers = {literal(','.join(before))}")
 
 
-def works_round(connection: duckdb.DuckDBPyConnection, error: BaseException) -> bool:
+def works_around(connection: duckdb.DuckDBPyConnection, error: BaseException) -> bool:
     """Turn off the optimizer that caused the error. True if there was one, and it was on.
 
     A join's filter fails on a file that was written before its key's type was widened. That

@@ -13,7 +13,7 @@ from dagster_lakechecks.catalog.database import Database
 log = logging.getLogger(__name__)
 
 
-def mend_after_commit(
+def repair_after_commit(
     database: Database,
     snapshot_id: int,
     before: Mapping[Key, Bounds],
@@ -27,7 +27,7 @@ def mend_after_commit(
         if table_ids is None:
             made = database.metadata.snapshots(snapshot_id, snapshot_id)
             table_ids = {id_ for snapshot in made for id_ in snapshot.changes.table_ids}
-        spoiled = bounds.mended_since(database, before, table_ids)
+        spoiled = bounds.repaired_since(database, before, table_ids)
         files = float_files.misleading(database, table_ids)
         _change(database, bounds.storing(spoiled) + float_files.clearing(files))
     except duckdb.Error as error:
@@ -38,7 +38,7 @@ def mend_after_commit(
         )
 
 
-def mend_for_sql(database: Database) -> None:
+def repair_for_sql(database: Database) -> None:
     """Before a user's SQL, whose filters on floats would trust other clients' statistics."""
     with database.translating_errors("repair the lake's statistics"):
         if files := float_files.misleading(database):
@@ -46,12 +46,12 @@ def mend_for_sql(database: Database) -> None:
                 _change(database, float_files.clearing(files))
 
 
-def mend_all(database: Database) -> int:
+def repair_all(database: Database) -> int:
     """Gives the number of columns that were repaired."""
     files = float_files.misleading(database)
     columns = bounds.read(database).values()
     wrong = [column for column in columns if column.was_retyped]
-    wrong += bounds.mended(database, [column for column in columns if not column.was_retyped])
+    wrong += bounds.repaired(database, [column for column in columns if not column.was_retyped])
     if files or wrong:
         statements = bounds.storing(wrong) + float_files.clearing(files)
         with database.new_lock().hold("repair statistics"):
@@ -66,7 +66,7 @@ def _outdating_caches(database: Database) -> list[str]:
         f"INSERT INTO {{schema}}ducklake_snapshot SELECT snapshot_id + 1, {now}, schema_version, "
         "next_catalog_id, next_file_id + 1 FROM {schema}ducklake_snapshot ORDER BY 1 DESC LIMIT 1",
         "INSERT INTO {schema}ducklake_snapshot_changes SELECT max(snapshot_id), '', NULL, "
-        "'Upkeep: mend statistics', NULL FROM {schema}ducklake_snapshot",
+        "'Upkeep: repair statistics', NULL FROM {schema}ducklake_snapshot",
     ]
 
 

@@ -269,7 +269,7 @@ class Evaluator:
 
     def _setback(self, entry: Entry, error: duckdb.Error | TimeoutError) -> str:
         """Why the check errored. Raises `Aborted` if the transaction did not survive."""
-        if self._session.database.works_round(error):
+        if self._session.database.works_around(error):
             raise Aborted(f"{entry.name}.") from None
         if is_outage(error) and self._load.is_write and not entry.reading.irregular:
             raise error  # no verdict on the data, so the load may be tried again

@@ -38,7 +38,7 @@ class Foresight:
         ahead = self._ahead(entry, awaited)
         if ahead and (foreseen := self.evaluator.result(ahead, Terms())).rejects:
             shown = foreseen if result.status == "errored" else result
-            note = f"{shown.note or ''} Building {names} would not mend it.".strip()
+            note = f"{shown.note or ''} Building {names} would not fix it.".strip()
             return replace(shown, name=result.name, table=result.table, sql=result.sql, note=note)
         if is_new and (ahead or not result.rejects):
             return None

@@ -198,7 +198,7 @@ class Gate:
         if options.waive or self.options.keep_rejected is not None:  # the whole batch is needed
             writes = [replace(w, options=replace(w.options, fail_fast=False)) for w in writes]
         if any(write.is_query for write in writes):
-            statistics.mend_for_sql(self.database)
+            statistics.repair_for_sql(self.database)
         with ExitStack() as batches:
             steps: list[Write] = []
             for write in writes:

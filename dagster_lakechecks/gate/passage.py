@@ -76,7 +76,7 @@ class Passage:
                     self._keep(error, self.planned or [*self._steps, step], bool(self.planned))
                 raise
             except duckdb.Error as error:
-                if not self._database.works_round(error):
+                if not self._database.works_around(error):
                     raise
                 self._replay()
                 self._apply(step)
@@ -177,7 +177,7 @@ class Passage:
         if made is None:
             return Commit(summary.base, report, False, writes)
         known_ids = changed_ids if changed <= ids.keys() else None
-        statistics.mend_after_commit(database, made, earlier_bounds, known_ids)
+        statistics.repair_after_commit(database, made, earlier_bounds, known_ids)
         with suppress(duckdb.Error):  # the commit has landed, and the next can do without them
             totals.save(made, str(stamp.commit_id))
         return Commit(made, report, True, writes)

@@ -123,7 +123,7 @@ class Transaction:
 
 @contextmanager
 def open_transaction(gate: Gate, options: CommitOptions) -> Iterator[Transaction]:
-    statistics.mend_for_sql(gate.database)
+    statistics.repair_for_sql(gate.database)
     options = gate.caller.commit_options(options)
     with (
         gate.caller.watching(),

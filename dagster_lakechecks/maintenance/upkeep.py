@@ -91,7 +91,7 @@ def upkeep(
         keep = _stored_age(database, stored, "expire_older_than") if keep is None else keep
         grace = _stored_age(database, stored, "delete_older_than") if grace is None else grace
         deleting.require_no_file_lost(database)
-        n_repaired = statistics.mend_all(database)
+        n_repaired = statistics.repair_all(database)
         n_compacted, notes = _compact(database, commit, max_deleted)
         n_expired = _expire(database, commit, _ago(keep))
         gone = deleting.delete_files(database, _ago(grace), _ago(max(grace, YOUNGEST_ORPHAN)))

@@ -144,7 +144,7 @@ def _change_columns(
 def _to_rebuild(load: Intake, plan: SchemaPlan) -> list[tuple[Column, Column]]:
     """The columns that DuckLake can't alter, so that a new one must take the place of each.
 
-    A new column comes last. To keep the order, those behind it are made anew too, unless that
+    A new column comes last. To keep the order, those behind it are recreated too, unless that
     would cost one its NOT NULL.
     """
     needed = [(a, b) for a, b in plan.retyped if not widens(load.type_of(a), load.type_of(b))]

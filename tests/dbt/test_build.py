@@ -77,7 +77,7 @@ def test_a_rule_reads_the_new_rows_also_with_empty_and_defer(shop):
     shop.edit("models/orders.sql", "*", "* replace (0 as amount, 3 as person)")
     message = shop.dbt("run", "-s", "orders", "--defer", "--state", str(state)).message["orders"]
     assert "- ci__positive_orders_amount" in message
-    assert "Building ci.people would not mend it" in message
+    assert "Building ci.people would not fix it" in message
 
 
 def on_id(**tests):
@@ -167,7 +167,7 @@ def test_a_test_that_reads_a_model_yet_to_be_built_is_judged_on_its_coming_rows(
 
     shop.add_row("raw_sales", "4,99,paid,5")
     run = shop.dbt("build")
-    assert "Building people would not mend it" in run.message["orders"]
+    assert "Building people would not fix it" in run.message["orders"]
     assert shop.rows("SELECT person FROM orders") == [(1,), (2,), (3,)]
 
     shop.edit("seeds/raw_sales.csv", "4,99", "4,4")

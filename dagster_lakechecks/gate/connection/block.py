@@ -301,7 +301,7 @@ class Block:
         if not self.is_open:
             raise ConfigError("This gated connection's block has ended, so it only reads.")
         gate = self._gate
-        statistics.mend_for_sql(gate.database)
+        statistics.repair_for_sql(gate.database)
         lend = partial(session.lent, gate.database, self.connection)
         self._passage = self._held.enter_context(
             open_passage(gate, self._options, "run a script", new_session=lend)

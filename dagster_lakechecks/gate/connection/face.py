@@ -93,7 +93,9 @@ class GatedConnection:
 
     def executemany(self, query: str | duckdb.Statement, parameters: Any = None) -> Self:
         self._result = None
-        self._result = self._run(query, list(parameters or ()), many=True)
+        if not (sets := list(parameters or ())):
+            raise duckdb.InvalidInputException("executemany needs at least one set of parameters.")
+        self._result = self._run(query, sets, many=True)
         return self
 
     def sql(self, query: str | duckdb.Statement, *, alias: str = "", params: Any = None) -> Any:

@@ -78,6 +78,12 @@ def test_executemany_writes_one_file(lake):
     assert rows(lake, "SELECT count(*), count(DISTINCT filename) FROM t") == [(49, 2)]
 
 
+@pytest.mark.parametrize("sql", ["SELECT ?", "INSERT INTO t VALUES (?)"])
+def test_executemany_of_nothing_is_refused(lake, sql):
+    with lake.gated_connection() as con, pytest.raises(duckdb.InvalidInputException):
+        con.executemany(sql, [])
+
+
 def test_results_have_duckdbs_types_and_each_cursor_keeps_its_own(lake):
     with lake.gated_connection() as con:
         con.execute("SELECT sum(x) AS n, uuid(), 1.50 FROM t")
