@@ -69,11 +69,7 @@ def keep(
                 "terms": {name: getattr(options, name) for name in TERMS},
             }
             folder.write_record(id_, to_json(record))
-    except (
-        duckdb.Error,
-        OSError,
-        LakeChecksError,
-    ) as cause:  # the rejection is still raised
+    except (duckdb.Error, OSError, LakeChecksError) as cause:  # the rejection is still raised
         line = f"The batch was NOT kept in keep_rejected: {session.database.explain(cause)}"
         log.error("%s", line)
     else:
