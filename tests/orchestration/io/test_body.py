@@ -1,6 +1,7 @@
 """Assets that write for themselves: by SQL, and by `get_lake()`."""
 
 import os
+import re
 
 import dagster as dg
 import pytest
@@ -261,3 +262,29 @@ def test_sql_in_either_block_keeps_to_the_assets_partition(project, way, other):
     assert "1 row outside its partition" in run(FEBRUARY, JANUARY).error
     assert run(FEBRUARY, FEBRUARY).success
     assert project.rows("SELECT month::VARCHAR FROM t ORDER BY 1") == [(JANUARY,), (FEBRUARY,)]
+
+
+@pytest.mark.parametrize(
+    ("declared", "bad", "cause"),
+    [
+        (
+            {"contract": {"x": "INTEGER"}},
+            "SELECT 2 AS x, 3 AS extra",
+            "contract.*'extra'|'extra'.*contract",
+        ),
+        ({"not_null": "x"}, "SELECT NULL::INTEGER AS x", "'x' of t is NOT NULL"),
+    ],
+)
+@pytest.mark.parametrize("way", ["transaction", "gated_connection"])
+def test_sql_in_either_block_keeps_to_the_assets_columns(project, way, declared, bad, cause):
+    def run(select):
+        @dg.asset(name="t", metadata=lake_table(**declared))
+        def asset(lake: LakeResource) -> None:
+            with lake.get_lake() as opened, getattr(opened, way)() as block:
+                block.sql(f"CREATE OR REPLACE TABLE t AS {select}")
+
+        return project.run(asset)
+
+    assert run("SELECT 1 AS x").success
+    assert re.search(cause, run(bad).error)
+    assert project.rows("FROM t") == [(1,)]
