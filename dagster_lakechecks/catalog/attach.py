@@ -46,13 +46,13 @@ _opening: dict[str, threading.Lock] = {}
 
 def metadata_database(config: LakeConfig) -> str:
     """The name under which DuckLake attaches the catalog's own database."""
-    return str(_given(config).get("METADATA_CATALOG", f"__ducklake_metadata_{config.alias}"))
+    return str(given_options(config).get("METADATA_CATALOG", f"__ducklake_metadata_{config.alias}"))
 
 
 def metadata_schema(config: LakeConfig) -> str | None:
     typed = config.catalog.schema if isinstance(config.catalog, Postgres) else None
     default = "public" if config.backend == "postgres" else None
-    schema = _given(config).get("METADATA_SCHEMA", typed or default)
+    schema = given_options(config).get("METADATA_SCHEMA", typed or default)
     return None if schema is None else str(schema)
 
 
@@ -166,7 +166,7 @@ def _not_found(config: LakeConfig) -> LakeNotFound:
 
 def _is_attached(root: duckdb.DuckDBPyConnection, config: LakeConfig) -> bool:
     """Whether the shared instance has this very lake. One that must become writable is detached."""
-    given = _given(config)
+    given = given_options(config)
     for alias, read_only, folder, options in root.execute(
         "SELECT database_name, readonly, tags['data_path'], options FROM duckdb_databases() "
         "WHERE type = 'ducklake'"
@@ -278,16 +278,18 @@ def _target(config: LakeConfig, options: str = "") -> str:
     return f"sqlite:{file}" if config.backend == "sqlite" else str(file)
 
 
-def _given(config: LakeConfig) -> Mapping[str, Setting]:
+def given_options(config: LakeConfig) -> dict[str, Setting]:
+    """The user's attach options, by their names in capitals."""
     return {name.upper(): value for name, value in config.attach_options.items()}
 
 
 def _attach_options(config: LakeConfig, create: bool, folder: str | None) -> Mapping[str, Setting]:
+    given = given_options(config)
     options: dict[str, Setting] = {}
     if folder:
         options["DATA_PATH"] = folder
         # DuckLake compares paths as text, so `data_path.confirm` does it instead.
-        options["OVERRIDE_DATA_PATH"] = config.path is not None or "DATA_PATH" not in _given(config)
+        options["OVERRIDE_DATA_PATH"] = config.path is not None or "DATA_PATH" not in given
     if config.read_only:
         options["READ_ONLY"] = True
     elif config.backend == "sqlite":
@@ -299,7 +301,7 @@ def _attach_options(config: LakeConfig, create: bool, folder: str | None) -> Map
     # Inlined rows can change between the checks and the commit.
     return {
         **options,
-        **_given(config),
+        **given,
         "DATA_INLINING_ROW_LIMIT": 0,
         "CREATE_IF_NOT_EXISTS": create,
     }
@@ -318,7 +320,8 @@ def attach_lake(root: duckdb.DuckDBPyConnection, config: LakeConfig, create: boo
     _attach(root, config, _target(config), _attach_options(config, create, config.data_location))
     try:
         extensions.load_for_lake(root, config, own_tables(config))
-        is_forced = _given(config).get("OVERRIDE_DATA_PATH") or "DATA_PATH" in _given(config)
+        asked = given_options(config)
+        is_forced = asked.get("OVERRIDE_DATA_PATH") or "DATA_PATH" in asked
         if not is_forced and (folder := data_path.confirm(root, config, own_tables(config))):
             attach_again()
         if config.backend == "postgres":

@@ -221,8 +221,9 @@ def _ranges_of_rows(
     )
     source = qualified(database.alias, table)
     # A column of the table's own hides DuckLake's `filename`.
-    names = {fold(name) for name, *_ in database.ask(f"DESCRIBE {source}")}
-    everything = rows == "all" or "filename" in names
+    everything = rows == "all" or any(
+        fold(name) == "filename" for name, *_ in database.ask(f"DESCRIBE {source}")
+    )
     where = "" if everything else " WHERE starts_with(filename::VARCHAR, 'ducklake_inlined_data')"
     (found,) = database.ask(f"SELECT {facts} FROM {source}{where}")
     return {

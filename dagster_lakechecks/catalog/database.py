@@ -169,7 +169,7 @@ class Database:
         if config.backend != "duckdb":
             return Database(config, show_values=self.show_values)
         # A process can't attach a DuckDB file twice, so the past is read from a copy.
-        options = {name.upper(): value for name, value in config.attach_options.items()}
+        options = attach.given_options(config)
         options.pop("META_ENCRYPTION_CIPHER", None)
         key = None
         if attach.CATALOG_KEY in options or self.storage.is_encrypted:

@@ -130,9 +130,9 @@ def _supersede(
         replaced = writing.partition_predicate(session, table, columns, partition)
     else:
         return
-    is_new = _inserted(session, so_far, table, columns, has_updates)
-    is_older = f"NOT ({is_new})" if is_new else "true" if has_updates else f"NOT {PENDING}"
-    older = pending.rows_where(session, table, is_older)
+    surely_new = "false" if has_updates else PENDING  # an updated row is pending too
+    is_new = _inserted(session, so_far, table, columns, has_updates) or surely_new
+    older = pending.rows_where(session, table, f"NOT ({is_new})")
     if not session.execute(f"SELECT 1 FROM {older} WHERE {replaced} LIMIT 1"):
         yield from superseding.by_slice(session, table, columns, replaced)
 
